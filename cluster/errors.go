@@ -1,0 +1,25 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of failure that callers tell apart with errors.Is.
+var (
+	// ErrInvalid marks bad usage or input.
+	ErrInvalid = errors.New("invalid input")
+	// ErrPreflight marks a host that failed a check.
+	ErrPreflight = errors.New("preflight failed")
+	// ErrNotReady marks a cluster that did not reach its stage, or in which a cause was found.
+	ErrNotReady = errors.New("the cluster is not ready")
+)
+
+// Invalidf formats an error that matches ErrInvalid, and adds no words to it.
+func Invalidf(format string, args ...any) error {
+	return invalidError{fmt.Errorf(format, args...)}
+}
+
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() []error { return []error{e.error, ErrInvalid} }

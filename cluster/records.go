@@ -1,0 +1,69 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Record is one value of one DNS name, written without trailing dots.
+type Record struct {
+	// Type is A, PTR or SRV.
+	Type  string `json:"type"`
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// APINodes lists the nodes behind api and api-int.
+func (p Plan) APINodes() []Node { return p.NodesOf(RoleBootstrap, RoleMaster) }
+
+// RouterNodes lists the nodes behind *.apps. On platform none, a lone master
+// runs the router even when there are workers.
+func (p Plan) RouterNodes() []Node {
+	switch masters := p.NodesOf(RoleMaster); {
+	case len(masters) == 1:
+		return masters
+	case p.MastersSchedulable:
+		return p.NodesOf(RoleMaster, RoleWorker)
+	default:
+		return p.NodesOf(RoleWorker)
+	}
+}
+
+// OwnsWildcard is false when one of the user's dnsmasq options answers for *.apps.
+func (p Plan) OwnsWildcard() bool {
+	return !slices.ContainsFunc(p.Network.DNSMasqOptions, func(option DNSMasqOption) bool {
+		if !slices.Contains([]string{"address", "server", "cname"}, option.Name) {
+			return false
+		}
+		names := strings.FieldsFunc(option.Value, func(r rune) bool { return r == '/' || r == ',' })
+		return slices.ContainsFunc(names, func(name string) bool {
+			return strings.EqualFold(strings.Trim(name, "*."), "apps."+p.Domain)
+		})
+	})
+}
+
+func (p Plan) records() []Record {
+	records := []Record{}
+	addA := func(label string, nodes ...Node) {
+		for _, node := range nodes {
+			records = append(records, Record{"A", label + "." + p.Domain, node.IP.String()})
+		}
+	}
+	for _, node := range p.Nodes {
+		addA(node.Name, node)
+		ip := node.IP.As4()
+		records = append(records, Record{"PTR", fmt.Sprintf("%d.%d.%d.%d.in-addr.arpa", ip[3], ip[2], ip[1], ip[0]), p.Hostname(node)})
+	}
+	addA("api", p.APINodes()...)
+	addA("api-int", p.APINodes()...)
+	// Releases up to 4.3 find their etcd peers by these records; later ones ignore them.
+	for i, master := range p.NodesOf(RoleMaster) {
+		addA(fmt.Sprintf("etcd-%d", i), master)
+		records = append(records, Record{"SRV", "_etcd-server-ssl._tcp." + p.Domain, fmt.Sprintf("0 10 2380 etcd-%d.%s", i, p.Domain)})
+	}
+	if p.OwnsWildcard() {
+		addA("*.apps", p.RouterNodes()...)
+	}
+	return records
+}

@@ -1,0 +1,89 @@
+// Package host reaches the files, commands and sockets of the machine that
+// runs libvirt, which is either this one or one at the end of an SSH connection.
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"strings"
+	"time"
+)
+
+// Host is the machine that runs libvirt. Errors about files match
+// fs.ErrNotExist and fs.ErrPermission.
+type Host interface {
+	ReadFile(ctx context.Context, path string) ([]byte, error)
+	// ReadDir lists the names in a directory, sorted.
+	ReadDir(ctx context.Context, path string) ([]string, error)
+	// Stat follows symbolic links.
+	Stat(ctx context.Context, path string) (FileInfo, error)
+	Readlink(ctx context.Context, path string) (string, error)
+	// Space describes the filesystem that holds path.
+	Space(ctx context.Context, path string) (Space, error)
+	// Run returns a command's standard output. A missing program matches
+	// exec.ErrNotFound, and a failing one is an *ExitError.
+	Run(ctx context.Context, command Command) ([]byte, error)
+	// Dial connects from the host, never through a proxy. Over SSH, "udp"
+	// matches errors.ErrUnsupported.
+	Dial(ctx context.Context, network, address string) (net.Conn, error)
+	// TryLock takes a lock that every user of the host shares and that ends
+	// with its holder. A lock held elsewhere matches ErrLocked.
+	TryLock(ctx context.Context, name string) (unlock func(), err error)
+	// Remote reports whether the host is another machine.
+	Remote() bool
+	Close() error
+}
+
+// ErrLocked says that another process holds a lock.
+var ErrLocked = errors.New("another virtshift command holds the lock")
+
+// FileInfo describes a file.
+type FileInfo struct {
+	Mode     fs.FileMode
+	Size     int64
+	UID, GID int
+	ModTime  time.Time
+}
+
+// Space is the size of a filesystem.
+type Space struct {
+	TotalBytes, AvailableBytes uint64
+}
+
+// Command is a program to run, without a shell, in the C locale and with the
+// sbin directories on its path.
+type Command struct {
+	Args  []string
+	Stdin []byte
+}
+
+// ExitError is a command that ran and failed.
+type ExitError struct {
+	Program string
+	Code    int
+	Stderr  string
+}
+
+func (e *ExitError) Error() string {
+	return fmt.Sprintf("%s exited with status %d: %s", e.Program, e.Code, strings.TrimSpace(e.Stderr))
+}
+
+// Lock waits for the named lock.
+func Lock(ctx context.Context, h Host, name string) (unlock func(), err error) {
+	retry := time.NewTicker(20 * time.Millisecond)
+	defer retry.Stop()
+	for {
+		unlock, err := h.TryLock(ctx, name)
+		if !errors.Is(err, ErrLocked) {
+			return unlock, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("waiting for the lock on %s: %w", name, context.Cause(ctx))
+		case <-retry.C:
+		}
+	}
+}

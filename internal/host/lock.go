@@ -1,0 +1,67 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"syscall"
+)
+
+// lockPath is in /dev/shm because every user can write there and sees the same
+// directory: /run/lock is root's on Fedora, and /tmp may be private to a login.
+func lockPath(name string) string { return "/dev/shm/virtshift-" + name + ".lock" }
+
+// TryLock implements Host.
+func (Local) TryLock(_ context.Context, name string) (func(), error) {
+	if runtime.GOOS != "linux" {
+		return nil, errors.New("libvirt hosts run Linux; reach one with --connect qemu+ssh://USER@HOST/system")
+	}
+	path := lockPath(name)
+	for {
+		file, err := openLockFile(path)
+		if errors.Is(err, fs.ErrExist) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("locking %s: %w", name, err)
+		}
+		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+			_ = file.Close()
+			if errors.Is(err, syscall.EWOULDBLOCK) {
+				return nil, ErrLocked
+			}
+			return nil, fmt.Errorf("locking %s: %w", path, err)
+		}
+		// Holders remove the file, so ours may have lost its name since we opened it.
+		if stillNamed(file, path) {
+			return func() {
+				_ = os.Remove(path) // Another user's leftover stays, and blocks nobody.
+				_ = file.Close()
+			}, nil
+		}
+		_ = file.Close()
+	}
+}
+
+// openLockFile avoids O_CREAT on an existing file, which fs.protected_regular
+// forbids when another user owns it.
+func openLockFile(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW, 0)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return file, err
+	}
+	file, err = os.OpenFile(path, os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o444)
+	if err == nil {
+		_ = file.Chmod(0o444) // The umask may have shut other users out.
+	}
+	return file, err
+}
+
+func stillNamed(file *os.File, path string) bool {
+	held, heldErr := file.Stat()
+	named, namedErr := os.Lstat(path)
+	return heldErr == nil && namedErr == nil && os.SameFile(held, named)
+}
