@@ -73,9 +73,8 @@ func (e *ExitError) Error() string {
 
 // Lock waits for the named lock.
 func Lock(ctx context.Context, h Host, name string) (unlock func(), err error) {
-	retry := time.NewTicker(20 * time.Millisecond)
-	defer retry.Stop()
-	for {
+	// Each try starts a process on a remote host, so long waits ask less often.
+	for delay := 10 * time.Millisecond; ; delay = min(delay*5/4, 250*time.Millisecond) {
 		unlock, err := h.TryLock(ctx, name)
 		if !errors.Is(err, ErrLocked) {
 			return unlock, err
@@ -83,7 +82,7 @@ func Lock(ctx context.Context, h Host, name string) (unlock func(), err error) {
 		select {
 		case <-ctx.Done():
 			return nil, fmt.Errorf("waiting for the lock on %s: %w", name, context.Cause(ctx))
-		case <-retry.C:
+		case <-time.After(delay):
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime"
 	"syscall"
 )
@@ -16,10 +17,10 @@ func lockPath(name string) string { return "/dev/shm/virtshift-" + name + ".lock
 
 // TryLock implements Host.
 func (Local) TryLock(_ context.Context, name string) (func(), error) {
-	if runtime.GOOS != "linux" {
-		return nil, errors.New("libvirt hosts run Linux; reach one with --connect qemu+ssh://USER@HOST/system")
-	}
 	path := lockPath(name)
+	if runtime.GOOS != "linux" {
+		path = filepath.Join(os.TempDir(), filepath.Base(path))
+	}
 	for {
 		file, err := openLockFile(path)
 		if errors.Is(err, fs.ErrExist) {

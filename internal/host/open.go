@@ -1,0 +1,81 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// Open reaches the machine that a libvirt URI names.
+func Open(ctx context.Context, uri string) (Host, error) {
+	parsed, err := url.Parse(uri)
+	if err != nil {
+		// The parser's own message repeats the URI, which may hold a password.
+		return nil, cluster.Invalidf("the libvirt URI is malformed (%w); write it as qemu:///system or qemu+ssh://USER@HOST/system", errors.Unwrap(err))
+	}
+	_, transport, _ := strings.Cut(parsed.Scheme, "+")
+	switch transport {
+	case "ssh", "libssh", "libssh2":
+		return openSSH(ctx, parsed)
+	case "unix":
+		return Local{}, nil
+	case "", "tcp", "tls":
+		if isThisMachine(ctx, parsed.Hostname()) {
+			return Local{}, nil
+		}
+		return libvirtOnly{name: parsed.Hostname()}, nil
+	}
+	return nil, cluster.Invalidf("the libvirt transport %q is not supported; use qemu:///system or qemu+ssh://USER@HOST/system", transport)
+}
+
+func isThisMachine(ctx context.Context, name string) bool {
+	if name == "" {
+		return true
+	}
+	// A name that does not resolve fails with a better message when it is dialled.
+	addresses, _ := net.DefaultResolver.LookupIP(ctx, "ip", name)
+	own, _ := net.InterfaceAddrs()
+	return slices.ContainsFunc(addresses, func(ip net.IP) bool {
+		return ip.IsLoopback() || slices.ContainsFunc(own, func(address net.Addr) bool {
+			subnet, ok := address.(*net.IPNet)
+			return ok && subnet.IP.Equal(ip)
+		})
+	})
+}
+
+// libvirtOnly is another machine of which only libvirt's TCP port is in reach.
+type libvirtOnly struct{ name string }
+
+func (h libvirtOnly) unsupported() error {
+	return fmt.Errorf("%w: a TCP or TLS connection reaches no files or commands on %s; use --connect qemu+ssh://USER@%[2]s/system", errors.ErrUnsupported, h.name)
+}
+
+func (h libvirtOnly) ReadFile(context.Context, string) ([]byte, error)  { return nil, h.unsupported() }
+func (h libvirtOnly) ReadDir(context.Context, string) ([]string, error) { return nil, h.unsupported() }
+func (h libvirtOnly) Readlink(context.Context, string) (string, error)  { return "", h.unsupported() }
+func (h libvirtOnly) Run(context.Context, Command) ([]byte, error)      { return nil, h.unsupported() }
+func (h libvirtOnly) Space(context.Context, string) (Space, error)      { return Space{}, h.unsupported() }
+func (h libvirtOnly) Stat(context.Context, string) (FileInfo, error) {
+	return FileInfo{}, h.unsupported()
+}
+
+func (h libvirtOnly) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if network == "unix" {
+		return nil, h.unsupported()
+	}
+	return Local{}.Dial(ctx, network, address)
+}
+
+// TryLock can exclude only the commands that run on this machine.
+func (h libvirtOnly) TryLock(ctx context.Context, name string) (func(), error) {
+	return Local{}.TryLock(ctx, name+"@"+h.name)
+}
+
+func (libvirtOnly) Remote() bool { return true }
+func (libvirtOnly) Close() error { return nil }

@@ -1,0 +1,142 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	keepaliveInterval = 10 * time.Second
+	// keepaliveTimeout is generous because the answer queues behind any upload.
+	keepaliveTimeout = 30 * time.Second
+	// maxCommands leaves room for locks, a session each, under sshd's default MaxSessions of 10.
+	maxCommands = 6
+)
+
+// sshHost is a machine behind sshd. It needs only a POSIX shell, coreutils and flock there.
+type sshHost struct {
+	server   *sshServer
+	commands *semaphore.Weighted
+	// lifetime ends at Close.
+	lifetime context.Context
+	end      context.CancelFunc
+
+	// dialing guards current, and unlike a mutex can be waited for with a context.
+	dialing *semaphore.Weighted
+	current *ssh.Client
+}
+
+func openSSH(ctx context.Context, uri *url.URL) (Host, error) {
+	server, err := resolveServer(ctx, uri, 0)
+	if err != nil {
+		return nil, err
+	}
+	h := &sshHost{server: server, commands: semaphore.NewWeighted(maxCommands), dialing: semaphore.NewWeighted(1)}
+	h.lifetime, h.end = context.WithCancel(context.WithoutCancel(ctx))
+	if _, err := h.client(ctx, nil); err != nil {
+		h.end()
+		return nil, err
+	}
+	return h, nil
+}
+
+// client returns the connection, dialling again if it is the broken one.
+func (h *sshHost) client(ctx context.Context, broken *ssh.Client) (*ssh.Client, error) {
+	if err := h.dialing.Acquire(ctx, 1); err != nil {
+		return nil, context.Cause(ctx)
+	}
+	defer h.dialing.Release(1)
+	if h.lifetime.Err() != nil {
+		return nil, fmt.Errorf("ssh to %s: %w", h.server.alias, net.ErrClosed)
+	}
+	if h.current != broken && h.current != nil {
+		return h.current, nil
+	}
+	if broken != nil {
+		_ = broken.Close()
+	}
+	var err error
+	if h.current, err = h.server.connect(ctx); err != nil {
+		return nil, err
+	}
+	go keepAlive(h.lifetime, h.current)
+	return h.current, nil
+}
+
+// openChannel runs open, once more on a new connection if the old one has dropped.
+func openChannel[T interface{ Close() error }](ctx context.Context, h *sshHost, open func(*ssh.Client) (T, error)) (T, error) {
+	var broken *ssh.Client
+	for {
+		client, err := h.client(ctx, broken)
+		if err != nil {
+			return *new(T), err
+		}
+		channel, err := cancellable(ctx, func() (T, error) { return open(client) })
+		if _, refused := errors.AsType[*ssh.OpenChannelError](err); err == nil || refused || ctx.Err() != nil || broken != nil {
+			return channel, err
+		}
+		broken = client
+	}
+}
+
+// cancellable stops waiting for open when ctx ends, and closes what arrives late.
+func cancellable[T interface{ Close() error }](ctx context.Context, open func() (T, error)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	opened := make(chan result)
+	go func() {
+		value, err := open()
+		select {
+		case opened <- result{value, err}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = value.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-opened:
+		return r.value, r.err
+	case <-ctx.Done():
+		return *new(T), context.Cause(ctx)
+	}
+}
+
+// keepAlive closes a connection that has gone silent, so that calls on it fail
+// and the next one dials again.
+func keepAlive(ctx context.Context, client *ssh.Client) {
+	closeClient := func() { _ = client.Close() }
+	defer closeClient()
+	defer context.AfterFunc(ctx, closeClient)()
+	tick := time.NewTicker(keepaliveInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		silence := time.AfterFunc(keepaliveTimeout, closeClient)
+		_, _, err := client.SendRequest("keepalive@openssh.com", true, nil)
+		silence.Stop()
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (*sshHost) Remote() bool { return true }
+
+func (h *sshHost) Close() error {
+	h.end()
+	return nil
+}

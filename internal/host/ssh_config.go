@@ -1,0 +1,172 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strings"
+
+	"github.com/kevinburke/ssh_config"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// maxJumps stops a ProxyJump that names itself.
+const maxJumps = 8
+
+// sshServer is how to log in to one machine: the URI laid over ~/.ssh/config.
+type sshServer struct {
+	// alias is the name that the user typed.
+	alias            string
+	user, name, port string
+
+	identityFiles  []string
+	identitiesOnly bool
+	agentSocket    string
+
+	knownHostsFiles []string
+	hostKeyAlias    string
+	hostKeyPolicy   hostKeyPolicy
+
+	// At most one of jump and proxyCommand is set.
+	jump         *sshServer
+	proxyCommand string
+}
+
+func resolveServer(ctx context.Context, uri *url.URL, depth int) (*sshServer, error) {
+	s := &sshServer{alias: uri.Hostname()}
+	if s.alias == "" || strings.HasPrefix(s.alias, "-") {
+		return nil, cluster.Invalidf("%s names no host; write it as qemu+ssh://USER@HOST/system", uri.Redacted())
+	}
+	config, err := readSSHConfig(ctx, s.alias)
+	if err != nil {
+		return nil, err
+	}
+	// Get and GetAll fail only on node types that the parser never makes.
+	get := func(key string) string {
+		value, _ := config.Get(s.alias, key)
+		return value
+	}
+	options := uri.Query()
+	s.user = cmp.Or(uri.User.Username(), get("User"), localUser())
+	s.port = cmp.Or(uri.Port(), get("Port"), "22")
+	s.name = strings.ReplaceAll(cmp.Or(get("HostName"), "%h"), "%h", s.alias)
+
+	configured, _ := config.GetAll(s.alias, "IdentityFile")
+	s.identityFiles = s.paths(append(options["keyfile"], configured...))
+	if len(s.identityFiles) == 0 {
+		s.identityFiles = s.paths([]string{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"})
+	}
+	s.identitiesOnly = get("IdentitiesOnly") == "yes"
+	s.agentSocket = os.Getenv("SSH_AUTH_SOCK")
+	if agent := get("IdentityAgent"); agent != "" && agent != "SSH_AUTH_SOCK" {
+		s.agentSocket = s.path(os.ExpandEnv(agent))
+	}
+
+	knownHosts := options["known_hosts"]
+	if len(knownHosts) == 0 {
+		knownHosts = strings.Fields(cmp.Or(get("UserKnownHostsFile"), "~/.ssh/known_hosts ~/.ssh/known_hosts2"))
+	}
+	s.knownHostsFiles = s.paths(append(knownHosts, strings.Fields(cmp.Or(get("GlobalKnownHostsFile"), "/etc/ssh/ssh_known_hosts"))...))
+	s.hostKeyAlias = get("HostKeyAlias")
+	s.hostKeyPolicy = choosePolicy(options, get("StrictHostKeyChecking"))
+
+	if jumps := get("ProxyJump"); jumps != "" && jumps != "none" {
+		return s, s.resolveJumps(ctx, jumps, depth)
+	}
+	if command := get("ProxyCommand"); command != "none" {
+		s.proxyCommand = s.expand(command)
+	}
+	return s, nil
+}
+
+// resolveJumps chains the hops of a ProxyJump, which lists the nearest first.
+func (s *sshServer) resolveJumps(ctx context.Context, jumps string, depth int) error {
+	if depth >= maxJumps {
+		return cluster.Invalidf("ProxyJump for %s in ~/.ssh/config is more than %d hops deep; give the jump host `ProxyJump none`", s.alias, maxJumps)
+	}
+	for hop := range strings.SplitSeq(jumps, ",") {
+		uri, err := url.Parse("ssh://" + strings.TrimPrefix(strings.TrimSpace(hop), "ssh://"))
+		if err != nil {
+			return cluster.Invalidf("ProxyJump %q for %s in ~/.ssh/config is not [USER@]HOST[:PORT]", hop, s.alias)
+		}
+		next, err := resolveServer(ctx, uri, depth+1)
+		if err != nil {
+			return err
+		}
+		if s.jump != nil {
+			next.jump, next.proxyCommand = s.jump, ""
+		}
+		s.jump = next
+	}
+	return nil
+}
+
+func readSSHConfig(ctx context.Context, alias string) (*ssh_config.Config, error) {
+	path := filepath.Join(homeDir(), ".ssh", "config")
+	text, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	config, err := ssh_config.DecodeBytes(text)
+	if err == nil {
+		return config, nil
+	}
+	// The parser lacks most Match criteria. ssh -G evaluates them, and prints a plain config.
+	if resolved, sshErr := exec.CommandContext(ctx, "ssh", "-G", "-F", path, "--", alias).Output(); sshErr == nil {
+		return ssh_config.DecodeBytes(resolved)
+	}
+	return nil, cluster.Invalidf("reading %s: %w; check it with `ssh -G %s`", path, err, alias)
+}
+
+func (s *sshServer) expand(text string) string {
+	return strings.NewReplacer("%%", "%", "%h", s.name, "%n", s.alias, "%p", s.port, "%r", s.user, "%u", localUser(), "%d", homeDir()).Replace(text)
+}
+
+func (s *sshServer) path(text string) string {
+	text = strings.Trim(text, `"`)
+	if rest, ok := strings.CutPrefix(text, "~/"); ok {
+		text = "%d/" + rest
+	}
+	return s.expand(text)
+}
+
+func (s *sshServer) paths(texts []string) []string {
+	paths := make([]string, len(texts))
+	for i, text := range texts {
+		paths[i] = s.path(text)
+	}
+	return paths
+}
+
+// loginCommand is what the user would type to reach the same server.
+func (s *sshServer) loginCommand() string {
+	if s.port == "22" {
+		return fmt.Sprintf("ssh %s@%s", s.user, s.alias)
+	}
+	return fmt.Sprintf("ssh -p %s %s@%s", s.port, s.user, s.alias)
+}
+
+func localUser() string {
+	if current, err := user.Current(); err == nil {
+		return current.Username
+	}
+	return os.Getenv("USER")
+}
+
+func homeDir() string {
+	if home, err := os.UserHomeDir(); err == nil {
+		return home
+	}
+	if current, err := user.Current(); err == nil {
+		return current.HomeDir
+	}
+	return "/"
+}

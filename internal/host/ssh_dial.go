@@ -1,0 +1,72 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"syscall"
+
+	"golang.org/x/crypto/ssh"
+)
+
+func (h *sshHost) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if network != "unix" && !strings.HasPrefix(network, "tcp") {
+		return nil, fmt.Errorf("%w: SSH does not carry %s", errors.ErrUnsupported, network)
+	}
+	// A bad address must not be taken for a dropped connection.
+	if _, _, err := net.SplitHostPort(address); err != nil && network != "unix" {
+		return nil, err
+	}
+	channel, err := openChannel(ctx, h, func(client *ssh.Client) (net.Conn, error) { return client.Dial(network, address) })
+	if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
+		err = h.explainRefusal(ctx, network, address, refusal)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("dial %s %s from %s: %w", network, address, h.server.alias, err)
+	}
+	return withDeadlines(channel), nil
+}
+
+// explainRefusal finds the errno that a local dial would give. For a Unix
+// socket sshd says only "open failed".
+func (h *sshHost) explainRefusal(ctx context.Context, network, address string, refusal *ssh.OpenChannelError) error {
+	const remedy = "sshd_config needs AllowTcpForwarding and AllowStreamLocalForwarding, and the key no `restrict`"
+	if refusal.Reason == ssh.Prohibited {
+		return fmt.Errorf("sshd forbids forwarding; %s", remedy)
+	}
+	if network != "unix" {
+		return errnoOf(refusal.Message, refusal)
+	}
+	if _, err := h.Stat(ctx, address); err != nil {
+		return err
+	}
+	if _, err := h.Run(ctx, Command{Args: []string{"test", "-w", address}}); errors.As(err, new(*ExitError)) {
+		return syscall.EACCES
+	}
+	return fmt.Errorf("%w (if its daemon is running, %s)", syscall.ECONNREFUSED, remedy)
+}
+
+// withDeadlines puts a pipe in front of an SSH channel, which has no deadlines
+// of its own, and whose Close does not end a Read until the server agrees.
+func withDeadlines(channel net.Conn) net.Conn {
+	near, far := net.Pipe()
+	go func() {
+		_, _ = io.Copy(channel, far)
+		_ = channel.Close()
+	}()
+	go func() {
+		_, _ = io.Copy(far, channel)
+		_ = far.Close()
+	}()
+	return tunnel{Conn: near, remote: channel.RemoteAddr()}
+}
+
+type tunnel struct {
+	net.Conn
+	remote net.Addr
+}
+
+func (t tunnel) RemoteAddr() net.Addr { return t.remote }

@@ -1,0 +1,113 @@
+package host
+
+import (
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+)
+
+// hostKeyPolicy says what to do with a key that known_hosts lacks.
+type hostKeyPolicy int
+
+const (
+	refuseUnknownKey hostKeyPolicy = iota
+	rememberUnknownKey
+	ignoreHostKey
+)
+
+// choosePolicy reads libvirt's URI options, then StrictHostKeyChecking.
+func choosePolicy(options url.Values, strict string) hostKeyPolicy {
+	verify := options.Get("known_hosts_verify")
+	switch {
+	case options.Get("no_verify") == "1", verify == "ignore":
+		return ignoreHostKey
+	case verify == "auto", verify == "" && slices.Contains([]string{"accept-new", "no", "off", "false"}, strings.ToLower(strict)):
+		return rememberUnknownKey
+	}
+	return refuseUnknownKey
+}
+
+// verifyHostKey sets the configuration's host key callback and algorithms.
+func (s *sshServer) verifyHostKey(config *ssh.ClientConfig) error {
+	if s.hostKeyPolicy == ignoreHostKey {
+		config.HostKeyCallback = ssh.InsecureIgnoreHostKey()
+		return nil
+	}
+	lookUp, err := knownhosts.New(slices.DeleteFunc(slices.Clone(s.knownHostsFiles), func(path string) bool {
+		_, err := os.Stat(path)
+		return err != nil
+	})...)
+	if err != nil {
+		return fmt.Errorf("%w; mend or delete that line", err)
+	}
+	check := func(key ssh.PublicKey) error { return lookUp(s.knownAs(), &net.TCPAddr{}, key) }
+	config.HostKeyAlgorithms = preferredAlgorithms(check)
+	config.HostKeyCallback = func(_ string, _ net.Addr, key ssh.PublicKey) error {
+		err := check(key)
+		if certificate, ok := key.(*ssh.Certificate); ok && err != nil {
+			key = certificate.Key
+			err = check(key)
+		}
+		if mismatch, ok := errors.AsType[*knownhosts.KeyError](err); ok {
+			return s.judgeStrangeKey(key, mismatch.Want)
+		}
+		return err
+	}
+	return nil
+}
+
+func (s *sshServer) knownAs() string {
+	if s.hostKeyAlias != "" {
+		return net.JoinHostPort(s.hostKeyAlias, "22")
+	}
+	return net.JoinHostPort(strings.ToLower(s.name), s.port)
+}
+
+func (s *sshServer) judgeStrangeKey(key ssh.PublicKey, known []knownhosts.KnownKey) error {
+	name, file := knownhosts.Normalize(s.knownAs()), s.knownHostsFiles[0]
+	offered := key.Type() + " " + ssh.FingerprintSHA256(key)
+	if len(known) > 0 {
+		return fmt.Errorf("the host key of %s (%s) differs from the one at %s:%d; if the server was reinstalled, remove the old one with `ssh-keygen -f %[3]s -R '%[1]s'`",
+			name, offered, known[0].Filename, known[0].Line)
+	}
+	if s.hostKeyPolicy == refuseUnknownKey {
+		return fmt.Errorf("unknown host key: %s (%s) is not in the known_hosts file %s; check the fingerprint and accept it by running `%s` once", name, offered, file, s.loginCommand())
+	}
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+		return err
+	}
+	out, err := os.OpenFile(file, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	// The leading newline ends a last line that an editor left open.
+	_, err = out.WriteString("\n" + knownhosts.Line([]string{name}, key) + "\n")
+	return errors.Join(err, out.Close())
+}
+
+// preferredAlgorithms puts the types of the server's known keys first. A server
+// has several keys, and one of another type would look like a changed key.
+func preferredAlgorithms(check func(ssh.PublicKey) error) []string {
+	var preferred []string
+	// Offering a key that nobody has is the only way to list the known ones.
+	nobodys, _ := ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize))
+	if mismatch, ok := errors.AsType[*knownhosts.KeyError](check(nobodys)); ok {
+		for _, known := range mismatch.Want {
+			algorithm := known.Key.Type()
+			if algorithm == ssh.KeyAlgoRSA {
+				algorithm = ssh.KeyAlgoRSASHA512
+			}
+			preferred = append(preferred, algorithm+"-cert-v01@openssh.com", algorithm)
+		}
+	}
+	return append(preferred, ssh.SupportedAlgorithms().HostKeys...)
+}

@@ -1,0 +1,127 @@
+package host
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// lockScript follows the same steps as Local.TryLock. It holds the lock while
+// lines arrive, because sshd may take hours to notice that a laptop has gone.
+const lockScript = `for try in 1 2 3 4 5; do ` +
+	`[ -e "$1" ] || (umask 0333; set -C; : >"$1"); ` +
+	`[ ! -h "$1" ] && command exec 9<"$1" || continue; ` +
+	`flock -n -E 75 9 || exit; ` +
+	`[ "$1" -ef /proc/self/fd/9 ] || continue; ` +
+	`echo held; while timeout 60 sh -c "read line" 9<&-; do :; done; rm -f "$1"; exit 0; ` +
+	`done; exit 1`
+
+const (
+	statusLocked = 75
+	// releasePatience keeps a dead connection from delaying an interrupted command.
+	releasePatience = time.Second
+)
+
+// lockHolder is a process on the server that holds a lock.
+type lockHolder struct {
+	session *ssh.Session
+	stdin   io.WriteCloser
+	ended   chan struct{}
+}
+
+func (h *sshHost) TryLock(ctx context.Context, name string) (func(), error) {
+	holder, err := h.startHolder(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	held, release := context.WithCancel(h.lifetime)
+	released := make(chan struct{})
+	go func() {
+		defer close(released)
+		for holder != nil && holder.holdUntil(held) {
+			holder = h.regain(held, name)
+		}
+	}()
+	return func() {
+		release()
+		select {
+		case <-released:
+		case <-time.After(releasePatience):
+		}
+	}, nil
+}
+
+func (h *sshHost) startHolder(ctx context.Context, name string) (*lockHolder, error) {
+	session, err := h.session(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return cancellable(ctx, func() (*lockHolder, error) {
+		var stderr bytes.Buffer
+		session.Stderr = &stderr
+		// The pipes fail only on a session that has started.
+		stdin, _ := session.StdinPipe()
+		stdout, _ := session.StdoutPipe()
+		holder := &lockHolder{session: session, stdin: stdin, ended: make(chan struct{})}
+		err := session.Start(commandLine("sh", "-c", lockScript, "sh", lockPath(name)))
+		if err == nil {
+			for lines := bufio.NewScanner(stdout); lines.Scan(); {
+				if strings.HasSuffix(lines.Text(), outputMark+"held") {
+					go func() {
+						_ = session.Wait()
+						close(holder.ended)
+					}()
+					return holder, nil
+				}
+			}
+			err = session.Wait()
+		}
+		_ = holder.Close()
+		if exit, ok := errors.AsType[*ssh.ExitError](err); ok && exit.ExitStatus() == statusLocked {
+			return nil, ErrLocked
+		}
+		return nil, fmt.Errorf("locking %s on %s: %s (%w)", name, h.server.alias, strings.TrimSpace(stderr.String()), err)
+	})
+}
+
+// holdUntil keeps the lock until ctx ends, and reports whether it was lost before then.
+func (l *lockHolder) holdUntil(ctx context.Context) (lost bool) {
+	defer func() { _ = l.Close() }()
+	heartbeat := time.NewTicker(keepaliveInterval)
+	defer heartbeat.Stop()
+	for {
+		select {
+		case <-heartbeat.C:
+			_, _ = io.WriteString(l.stdin, "\n")
+		case <-l.ended:
+			return true
+		case <-ctx.Done():
+			_ = l.stdin.Close()
+			<-l.ended
+			return false
+		}
+	}
+}
+
+func (l *lockHolder) Close() error { return l.session.Close() }
+
+// regain takes a lock again after a dropped connection. It returns nil when ctx ends first.
+func (h *sshHost) regain(ctx context.Context, name string) *lockHolder {
+	for {
+		if holder, err := h.startHolder(ctx, name); err == nil {
+			return holder
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
+}
