@@ -1,0 +1,63 @@
+package hypervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/digitalocean/go-libvirt"
+)
+
+// connection is one socket to the daemon. go-libvirt races when an object is
+// connected twice, so a closed connection is never reopened.
+type connection struct {
+	socket net.Conn
+	rpc    *libvirt.Libvirt
+	closed atomic.Bool
+}
+
+func newConnection(socket net.Conn) *connection {
+	conn := &connection{socket: socket}
+	conn.rpc = libvirt.NewWithDialer(conn)
+	return conn
+}
+
+// Dial hands go-libvirt the socket.
+func (c *connection) Dial() (net.Conn, error) { return c.socket, nil }
+
+// close skips go-libvirt's Disconnect, which makes a call first and so can hang.
+func (c *connection) close() {
+	c.closed.Store(true)
+	_ = c.socket.Close()
+}
+
+// run makes a call, and closes the socket under it when ctx ends. The daemon
+// may still finish the work.
+func (c *connection) run(ctx context.Context, call func(*libvirt.Libvirt) error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	stop := context.AfterFunc(ctx, c.close)
+	err := call(c.rpc)
+	if !stop() {
+		c.close()
+		return context.Cause(ctx)
+	}
+	if isSocketError(err) {
+		c.close()
+		return fmt.Errorf("%w: %w", ErrDisconnected, err)
+	}
+	return classify(err)
+}
+
+func isSocketError(err error) bool {
+	if _, ok := errors.AsType[*net.OpError](err); ok {
+		return true
+	}
+	// go-libvirt gives EINVAL for a call on a socket that it knows is closed.
+	return errors.Is(err, libvirt.ErrInterrupted) || errors.Is(err, syscall.EINVAL) || errors.Is(err, io.EOF)
+}

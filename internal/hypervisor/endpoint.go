@@ -1,0 +1,130 @@
+package hypervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/digitalocean/go-libvirt"
+	"github.com/digitalocean/go-libvirt/socket/dialers"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/host"
+)
+
+// greetingTimeout allows for a socket-activated daemon, which probes QEMU
+// before it answers its first client.
+const greetingTimeout = 20 * time.Second
+
+// endpoint is where a URI's daemon listens.
+type endpoint struct {
+	name libvirt.ConnectURI
+	dial func(context.Context) (net.Conn, error)
+}
+
+func parseEndpoint(h host.Host, uri string) (endpoint, error) {
+	parsed, err := url.Parse(uri)
+	if err != nil || parsed.Scheme == "" {
+		return endpoint{}, cluster.Invalidf("%q is not a libvirt URI; use qemu:///system or qemu+ssh://USER@HOST/system", uri)
+	}
+	_, transport, _ := strings.Cut(parsed.Scheme, "+")
+	if transport == "" && parsed.Host != "" {
+		transport = "tls"
+	}
+	e := endpoint{name: libvirt.RemoteURI(parsed)}
+	switch transport {
+	case "", "unix", "ssh", "libssh", "libssh2":
+		e.dial = func(ctx context.Context) (net.Conn, error) { return dialSockets(ctx, h, socketPaths(parsed)) }
+	case "tcp":
+		address := net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "16509"))
+		e.dial = func(ctx context.Context) (net.Conn, error) { return h.Dial(ctx, "tcp", address) }
+	case "tls":
+		e.dial = func(ctx context.Context) (net.Conn, error) { return dialTLS(ctx, parsed) }
+	default:
+		return endpoint{}, cluster.Invalidf("the libvirt URI %s uses the transport %q; use unix, ssh, tcp or tls", uri, transport)
+	}
+	return e, nil
+}
+
+// socketPaths puts the modular daemon first, as libvirt's own client does.
+func socketPaths(uri *url.URL) []string {
+	if path := uri.Query().Get("socket"); path != "" {
+		return []string{path}
+	}
+	dir := "/run/libvirt"
+	if uri.Path == "/session" {
+		dir = filepath.Join(os.Getenv("XDG_RUNTIME_DIR"), "libvirt")
+	}
+	return []string{filepath.Join(dir, "virtqemud-sock"), filepath.Join(dir, "libvirt-sock")}
+}
+
+// dialSockets returns the first socket that answers, or the most telling error.
+func dialSockets(ctx context.Context, h host.Host, paths []string) (net.Conn, error) {
+	var failure error
+	for _, path := range paths {
+		conn, err := h.Dial(ctx, "unix", path)
+		switch {
+		case err == nil:
+			return conn, nil
+		case errors.Is(err, fs.ErrPermission):
+			return nil, fmt.Errorf("%w: %w", ErrDenied, err)
+		case failure == nil || !errors.Is(err, fs.ErrNotExist) || errors.Is(failure, fs.ErrNotExist):
+			failure = err
+		}
+	}
+	return nil, failure
+}
+
+// dialTLS leaves finding certificates to go-libvirt, whose dialer takes no context.
+func dialTLS(ctx context.Context, uri *url.URL) (net.Conn, error) {
+	options := []dialers.TLSOption{dialers.UseTLSPort(cmp.Or(uri.Port(), "16514"))}
+	if path := uri.Query().Get("pkipath"); path != "" {
+		options = append(options, dialers.UsePKIPath(path))
+	}
+	if uri.Query().Get("no_verify") == "1" {
+		options = append(options, dialers.WithInsecureNoVerify())
+	}
+	var conn net.Conn
+	dialed := make(chan error)
+	go func() {
+		var err error
+		conn, err = dialers.NewTLS(uri.Hostname(), options...).Dial()
+		select {
+		case dialed <- err:
+		case <-ctx.Done():
+			if err == nil {
+				_ = conn.Close()
+			}
+		}
+	}()
+	select {
+	case err := <-dialed:
+		return conn, err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (e endpoint) connect(ctx context.Context) (*connection, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, greetingTimeout, fmt.Errorf(
+		"%w within %s; restart it with `sudo systemctl restart libvirtd` (or virtqemud), which leaves guests running", ErrHung, greetingTimeout))
+	defer cancel()
+	socket, err := e.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	conn := newConnection(socket)
+	if err := conn.run(ctx, func(l *libvirt.Libvirt) error { return l.ConnectToURI(e.name) }); err != nil {
+		conn.close()
+		return nil, err
+	}
+	return conn, nil
+}

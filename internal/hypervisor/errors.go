@@ -1,0 +1,68 @@
+package hypervisor
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/digitalocean/go-libvirt"
+)
+
+// Errors that callers tell apart with errors.Is.
+var (
+	ErrNotFound     = errors.New("no such libvirt object")
+	ErrDenied       = errors.New("libvirt refused access")
+	ErrHung         = errors.New("libvirt did not answer")
+	ErrGone         = errors.New("libvirt went away")
+	ErrDisconnected = errors.New("the connection to libvirt was lost")
+)
+
+// Unreachable reports whether err says that further calls would only wait and fail.
+func Unreachable(err error) bool { return errors.Is(err, ErrHung) || errors.Is(err, ErrGone) }
+
+// classified adds one of our errors to libvirt's, and no words.
+type classified struct {
+	error
+	kind error
+}
+
+func (e classified) Unwrap() []error { return []error{e.error, e.kind} }
+
+// classify exists because go-libvirt's IsNotFound knows only of domains.
+func classify(err error) error {
+	switch {
+	case hasCode(err, libvirt.ErrNoDomain, libvirt.ErrNoNetwork, libvirt.ErrNoStoragePool, libvirt.ErrNoStorageVol):
+		return classified{err, ErrNotFound}
+	case hasCode(err, libvirt.ErrAuthUnavailable, libvirt.ErrAuthFailed, libvirt.ErrAuthCancelled, libvirt.ErrAccessDenied):
+		return classified{err, ErrDenied}
+	}
+	return err
+}
+
+func hasCode(err error, codes ...libvirt.ErrorNumber) bool {
+	failure, ok := errors.AsType[libvirt.Error](err)
+	return ok && slices.Contains(codes, libvirt.ErrorNumber(failure.Code))
+}
+
+// ignoreGone counts an object that is absent, or already inactive, as success.
+func ignoreGone(err error) error {
+	if errors.Is(err, ErrNotFound) || hasCode(err, libvirt.ErrOperationInvalid) {
+		return nil
+	}
+	return err
+}
+
+// ignoreAbsent counts an absent object as success.
+func ignoreAbsent(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+func wrap(err error, action, name string) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %s: %w", action, name, err)
+}

@@ -1,0 +1,145 @@
+package hypervisor
+
+import (
+	"context"
+
+	"github.com/digitalocean/go-libvirt"
+	"github.com/google/uuid"
+	"libvirt.org/go/libvirtxml"
+)
+
+// Network refers to a virtual network. libvirt finds it by UUID alone.
+type Network struct {
+	Name string
+	UUID uuid.UUID
+}
+
+func (n Network) ref() libvirt.Network {
+	return libvirt.Network{Name: n.Name, UUID: libvirt.UUID(n.UUID)}
+}
+
+// Networks lists every network, running or not.
+func (c *Client) Networks(ctx context.Context) ([]Network, error) {
+	networks, err := get(ctx, c, func(l *libvirt.Libvirt) ([]Network, error) {
+		refs, _, err := l.ConnectListAllNetworks(1, 0)
+		networks := make([]Network, len(refs))
+		for i, ref := range refs {
+			networks[i] = Network{Name: ref.Name, UUID: uuid.UUID(ref.UUID)}
+		}
+		return networks, err
+	})
+	return networks, wrap(err, "listing", "networks")
+}
+
+// NetworkByName finds a network, whoever owns it.
+func (c *Client) NetworkByName(ctx context.Context, name string) (Network, error) {
+	ref, err := get(ctx, c, func(l *libvirt.Libvirt) (libvirt.Network, error) { return l.NetworkLookupByName(name) })
+	return Network{Name: ref.Name, UUID: uuid.UUID(ref.UUID)}, wrap(err, "finding network", name)
+}
+
+// NetworkXML describes a network as it runs, or as it is defined if it does not.
+func (c *Client) NetworkXML(ctx context.Context, n Network) (*libvirtxml.Network, error) {
+	return c.networkXML(ctx, n, 0)
+}
+
+// NetworkDefinition describes a network as it will next start.
+func (c *Client) NetworkDefinition(ctx context.Context, n Network) (*libvirtxml.Network, error) {
+	return c.networkXML(ctx, n, libvirt.NetworkXMLInactive)
+}
+
+func (c *Client) networkXML(ctx context.Context, n Network, flags libvirt.NetworkXMLFlags) (*libvirtxml.Network, error) {
+	document, err := getXML[libvirtxml.Network](ctx, c, func(l *libvirt.Libvirt) (string, error) { return l.NetworkGetXMLDesc(n.ref(), uint32(flags)) })
+	return document, wrap(err, "reading network", n.Name)
+}
+
+// DefineNetwork makes a network, or replaces the whole definition of the one
+// with the same UUID. A running network keeps running as it was.
+func (c *Client) DefineNetwork(ctx context.Context, definition *libvirtxml.Network) error {
+	return wrap(c.putXML(ctx, definition, func(l *libvirt.Libvirt, xml string) error {
+		_, err := l.NetworkDefineXML(xml)
+		return err
+	}), "defining network", definition.Name)
+}
+
+// NetworkActive reports whether a network runs.
+func (c *Client) NetworkActive(ctx context.Context, n Network) (bool, error) {
+	active, err := get(ctx, c, func(l *libvirt.Libvirt) (int32, error) { return l.NetworkIsActive(n.ref()) })
+	return active == 1, wrap(err, "reading the state of network", n.Name)
+}
+
+// StartNetwork starts a network unless it runs.
+func (c *Client) StartNetwork(ctx context.Context, n Network) error {
+	return wrap(c.do(ctx, func(l *libvirt.Libvirt) error {
+		return activate(func() (int32, error) { return l.NetworkIsActive(n.ref()) }, func() error { return l.NetworkCreate(n.ref()) })
+	}), "starting network", n.Name)
+}
+
+// activate starts an object unless it is active, or another caller beats us to it.
+func activate(isActive func() (int32, error), start func() error) error {
+	if active, err := isActive(); err != nil || active == 1 {
+		return err
+	}
+	err := start()
+	if hasCode(err, libvirt.ErrOperationInvalid) {
+		if active, _ := isActive(); active == 1 {
+			return nil
+		}
+	}
+	return err
+}
+
+// StopNetwork stops a network and keeps its definition.
+func (c *Client) StopNetwork(ctx context.Context, n Network) error {
+	return wrap(ignoreGone(c.do(ctx, func(l *libvirt.Libvirt) error { return l.NetworkDestroy(n.ref()) })), "stopping network", n.Name)
+}
+
+// RemoveNetwork stops and undefines a network, which also drops its leases.
+func (c *Client) RemoveNetwork(ctx context.Context, n Network) error {
+	if err := c.StopNetwork(ctx, n); err != nil {
+		return err
+	}
+	return wrap(ignoreAbsent(c.do(ctx, func(l *libvirt.Libvirt) error { return l.NetworkUndefine(n.ref()) })), "undefining network", n.Name)
+}
+
+// NetworkEntry is a *libvirtxml.NetworkDHCPHost, NetworkDNSHost or NetworkDNSSRV.
+type NetworkEntry = libvirtxml.Document
+
+// AddLiveEntry adds an entry to a running network, and leaves its definition alone.
+func (c *Client) AddLiveEntry(ctx context.Context, n Network, entry NetworkEntry) error {
+	return c.updateNetwork(ctx, n, libvirt.NetworkUpdateCommandAddLast, entry)
+}
+
+// DeleteLiveEntry deletes the matching entry from a running network.
+func (c *Client) DeleteLiveEntry(ctx context.Context, n Network, entry NetworkEntry) error {
+	return c.updateNetwork(ctx, n, libvirt.NetworkUpdateCommandDelete, entry)
+}
+
+func (c *Client) updateNetwork(ctx context.Context, n Network, command libvirt.NetworkUpdateCommand, entry NetworkEntry) error {
+	section := libvirt.NetworkSectionDNSHost
+	switch entry.(type) {
+	case *libvirtxml.NetworkDHCPHost:
+		section = libvirt.NetworkSectionIPDhcpHost
+	case *libvirtxml.NetworkDNSSRV:
+		section = libvirt.NetworkSectionDNSSrv
+	}
+	return wrap(c.putXML(ctx, entry, func(l *libvirt.Libvirt, xml string) error {
+		// Some daemons expect command and section swapped; the Compat call asks which.
+		return l.NetworkUpdateCompat(n.ref(), command, section, -1, xml, libvirt.NetworkUpdateAffectLive)
+	}), "updating network", n.Name)
+}
+
+// LeasedMACs lists the interfaces that have a DHCP lease. A lease outlives its
+// domain, so it shows only that the node once got this far.
+func (c *Client) LeasedMACs(ctx context.Context, n Network) (map[string]bool, error) {
+	macs, err := get(ctx, c, func(l *libvirt.Libvirt) (map[string]bool, error) {
+		leases, _, err := l.NetworkGetDhcpLeases(n.ref(), nil, 1, 0)
+		macs := map[string]bool{}
+		for _, lease := range leases {
+			for _, mac := range lease.Mac {
+				macs[mac] = true
+			}
+		}
+		return macs, err
+	})
+	return macs, wrap(err, "reading the leases of network", n.Name)
+}

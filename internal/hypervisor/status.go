@@ -1,0 +1,118 @@
+package hypervisor
+
+import (
+	"context"
+	"errors"
+
+	"github.com/digitalocean/go-libvirt"
+)
+
+// State is what a domain is doing.
+type State string
+
+// The states.
+const (
+	StateAbsent    State = "absent"
+	StateRunning   State = "running"
+	StatePaused    State = "paused"
+	StateSuspended State = "suspended"
+	StateStopping  State = "stopping"
+	StateStopped   State = "stopped"
+	StateCrashed   State = "crashed"
+)
+
+// Reason is why a domain is paused or stopped. It is empty where libvirt gives none of these.
+type Reason string
+
+// The reasons.
+const (
+	ReasonUser       Reason = "paused by request"
+	ReasonIOError    Reason = "I/O error"
+	ReasonStartingUp Reason = "starting up"
+	ReasonSaved      Reason = "saved"
+	ReasonShutDown   Reason = "shut down"
+	ReasonDestroyed  Reason = "forced off"
+	ReasonCrashed    Reason = "crashed"
+	ReasonFailed     Reason = "failed to start"
+)
+
+// Status is a domain's state and its reason.
+type Status struct {
+	State  State
+	Reason Reason
+}
+
+// Active reports whether the domain has a QEMU process.
+func (s Status) Active() bool { return s.State != StateAbsent && s.State != StateStopped }
+
+var (
+	pausedReasons = map[libvirt.DomainPausedReason]Reason{
+		libvirt.DomainPausedUser:       ReasonUser,
+		libvirt.DomainPausedIoerror:    ReasonIOError,
+		libvirt.DomainPausedStartingUp: ReasonStartingUp,
+		libvirt.DomainPausedSave:       ReasonSaved,
+		libvirt.DomainPausedSnapshot:   ReasonSaved,
+		libvirt.DomainPausedCrashed:    ReasonCrashed,
+	}
+	stoppedReasons = map[libvirt.DomainShutoffReason]Reason{
+		libvirt.DomainShutoffShutdown:  ReasonShutDown,
+		libvirt.DomainShutoffDestroyed: ReasonDestroyed,
+		libvirt.DomainShutoffCrashed:   ReasonCrashed,
+		libvirt.DomainShutoffSaved:     ReasonSaved,
+		libvirt.DomainShutoffFailed:    ReasonFailed,
+	}
+)
+
+// DomainStatus reports an undefined domain as StateAbsent, not as an error.
+func (c *Client) DomainStatus(ctx context.Context, d Domain) (Status, error) {
+	status, err := get(ctx, c, func(l *libvirt.Libvirt) (Status, error) { return domainStatus(l, d) })
+	if errors.Is(err, ErrNotFound) {
+		return Status{State: StateAbsent}, nil
+	}
+	return status, wrap(err, "reading the state of domain", d.Name)
+}
+
+func domainStatus(l *libvirt.Libvirt, d Domain) (Status, error) {
+	state, reason, err := l.DomainGetState(d.ref(), 0)
+	if err != nil {
+		return Status{}, err
+	}
+	switch libvirt.DomainState(state) {
+	case libvirt.DomainPaused:
+		return Status{StatePaused, pausedReasons[libvirt.DomainPausedReason(reason)]}, nil
+	case libvirt.DomainShutoff:
+		return Status{StateStopped, stoppedReasons[libvirt.DomainShutoffReason(reason)]}, nil
+	case libvirt.DomainShutdown:
+		return Status{State: StateStopping}, nil
+	case libvirt.DomainCrashed:
+		return Status{StateCrashed, ReasonCrashed}, nil
+	case libvirt.DomainPmsuspended:
+		return Status{State: StateSuspended}, nil
+	default:
+		return Status{State: StateRunning}, nil
+	}
+}
+
+// Memory is what a running domain may use, and what it has claimed so far.
+type Memory struct {
+	AssignedMiB, ResidentMiB int64
+}
+
+// DomainMemory is zero for a domain that is not running.
+func (c *Client) DomainMemory(ctx context.Context, d Domain) (Memory, error) {
+	memory, err := get(ctx, c, func(l *libvirt.Libvirt) (Memory, error) {
+		state, _, assignedKiB, _, _, err := l.DomainGetInfo(d.ref())
+		if err != nil || libvirt.DomainState(state) == libvirt.DomainShutoff {
+			return Memory{}, err
+		}
+		stats, err := l.DomainMemoryStats(d.ref(), uint32(libvirt.DomainMemoryStatNr), 0)
+		memory := Memory{AssignedMiB: int64(assignedKiB >> 10)}
+		for _, stat := range stats {
+			if stat.Tag == int32(libvirt.DomainMemoryStatRss) {
+				memory.ResidentMiB = int64(stat.Val >> 10)
+			}
+		}
+		return memory, err
+	})
+	return memory, wrap(ignoreGone(err), "reading the memory of domain", d.Name)
+}

@@ -1,0 +1,140 @@
+package hypervisor
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+)
+
+// Volume refers to a file in an active pool.
+type Volume struct {
+	Pool string
+	Name string
+}
+
+// The daemon ignores the key when it looks a volume up.
+func (v Volume) ref() libvirt.StorageVol {
+	return libvirt.StorageVol{Pool: v.Pool, Name: v.Name, Key: v.Name}
+}
+
+// VolumeNames lists the volumes of an active pool, as of its last refresh.
+func (c *Client) VolumeNames(ctx context.Context, p Pool) ([]string, error) {
+	names, err := get(ctx, c, func(l *libvirt.Libvirt) ([]string, error) {
+		refs, _, err := l.StoragePoolListAllVolumes(p.ref(), 1, 0)
+		names := make([]string, len(refs))
+		for i, ref := range refs {
+			names[i] = ref.Name
+		}
+		return names, err
+	})
+	return names, wrap(err, "listing the volumes of pool", p.Name)
+}
+
+// VolumeXML describes a volume: its path, capacity, format and backing file.
+func (c *Client) VolumeXML(ctx context.Context, v Volume) (*libvirtxml.StorageVolume, error) {
+	document, err := getXML[libvirtxml.StorageVolume](ctx, c, func(l *libvirt.Libvirt) (string, error) { return l.StorageVolGetXMLDesc(v.ref(), 0) })
+	return document, wrap(err, "reading volume", v.Name)
+}
+
+// VolumeLength is the present length of a volume's file.
+func (c *Client) VolumeLength(ctx context.Context, v Volume) (int64, error) {
+	length, err := get(ctx, c, func(l *libvirt.Libvirt) (uint64, error) {
+		_, _, physical, err := l.StorageVolGetInfoFlags(v.ref(), uint32(libvirt.StorageVolGetPhysical))
+		return physical, err
+	})
+	return int64(length), wrap(err, "measuring volume", v.Name)
+}
+
+// CreateFile makes an empty volume of mode 0600, unless one has the name. It
+// grows with what is uploaded to it.
+func (c *Client) CreateFile(ctx context.Context, p Pool, name string) error {
+	return c.createVolume(ctx, p, volumeDefinition(name, "raw", 0))
+}
+
+// CreateOverlay makes a qcow2 volume of mode 0600 on top of the qcow2 file at
+// backingPath, unless one has the name.
+func (c *Client) CreateOverlay(ctx context.Context, p Pool, name, backingPath string, capacityBytes int64) error {
+	definition := volumeDefinition(name, "qcow2", capacityBytes)
+	// libvirt's default is the old qcow2 version, which cannot give discarded space back.
+	definition.Target.Compat = "1.1"
+	definition.BackingStore = &libvirtxml.StorageVolumeBackingStore{Path: backingPath, Format: &libvirtxml.StorageVolumeTargetFormat{Type: "qcow2"}}
+	return c.createVolume(ctx, p, definition)
+}
+
+func volumeDefinition(name, format string, capacityBytes int64) *libvirtxml.StorageVolume {
+	return &libvirtxml.StorageVolume{
+		Name:       name,
+		Capacity:   &libvirtxml.StorageVolumeSize{Unit: "bytes", Value: uint64(capacityBytes)},
+		Allocation: &libvirtxml.StorageVolumeSize{Unit: "bytes"},
+		Target: &libvirtxml.StorageVolumeTarget{
+			Format:      &libvirtxml.StorageVolumeTargetFormat{Type: format},
+			Permissions: &libvirtxml.StorageVolumeTargetPermissions{Mode: "0600"},
+		},
+	}
+}
+
+func (c *Client) createVolume(ctx context.Context, p Pool, definition *libvirtxml.StorageVolume) error {
+	err := c.putXML(ctx, definition, func(l *libvirt.Libvirt, xml string) error {
+		_, err := l.StorageVolCreateXML(p.ref(), xml, 0)
+		return err
+	})
+	if hasCode(err, libvirt.ErrStorageVolExist) {
+		return nil
+	}
+	return wrap(err, "creating volume", definition.Name)
+}
+
+// DeleteVolume removes a volume's file.
+func (c *Client) DeleteVolume(ctx context.Context, v Volume) error {
+	return wrap(ignoreAbsent(c.whenPoolIdle(ctx, func(l *libvirt.Libvirt) error { return l.StorageVolDelete(v.ref(), 0) })), "deleting volume", v.Name)
+}
+
+// WriteVolume uploads content to the start of a volume.
+func (c *Client) WriteVolume(ctx context.Context, v Volume, content []byte) error {
+	return wrap(c.whenPoolIdle(ctx, func(l *libvirt.Libvirt) error {
+		return l.StorageVolUpload(v.ref(), bytes.NewReader(content), 0, uint64(len(content)), 0)
+	}), "writing volume", v.Name)
+}
+
+// Upload streams r to the start of a volume. It cannot read r twice, so a lost
+// connection gives ErrDisconnected. A cut upload leaves a volume that looks whole.
+func (c *Client) Upload(ctx context.Context, v Volume, r io.Reader) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	return wrap(c.stream(ctx, func(l *libvirt.Libvirt) error {
+		return l.StorageVolUpload(v.ref(), cancellingReader{r, cancel}, 0, 0, 0)
+	}), "uploading volume", v.Name)
+}
+
+// cancellingReader makes its reader's error the cause of the upload's end,
+// where the daemon would report only that the stream was aborted.
+type cancellingReader struct {
+	io.Reader
+	cancel context.CancelCauseFunc
+}
+
+func (r cancellingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.cancel(err)
+	}
+	return n, err
+}
+
+// ReadVolume downloads up to length bytes from offset; past the end it returns nothing.
+func (c *Client) ReadVolume(ctx context.Context, v Volume, offset, length int64) ([]byte, error) {
+	if length <= 0 {
+		return nil, nil // libvirt would take 0 to mean everything.
+	}
+	// go-libvirt never tells the daemon that a download is finished, so the
+	// daemon holds the file open until the connection ends.
+	var content bytes.Buffer
+	err := c.stream(ctx, func(l *libvirt.Libvirt) error {
+		return l.StorageVolDownload(v.ref(), &content, uint64(offset), uint64(length), 0)
+	})
+	return content.Bytes(), wrap(err, "downloading volume", v.Name)
+}
