@@ -1,0 +1,35 @@
+package ui
+
+import (
+	"io"
+	"strings"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// WriteFindings prints each finding with its evidence and remedy.
+func WriteFindings(w io.Writer, findings []cluster.Finding) {
+	style := styleFor(w)
+	texts := make([]string, len(findings))
+	for i, finding := range findings {
+		texts[i] = formatFinding(finding, style)
+	}
+	_, _ = io.WriteString(w, strings.Join(texts, "\n"))
+}
+
+// formatFinding breaks no lines, so that a remedy's command can be copied whole.
+func formatFinding(finding cluster.Finding, s style) string {
+	colour := yellow
+	if finding.Severity == cluster.SeverityCause {
+		colour = red
+	}
+	var text strings.Builder
+	text.WriteString(hang(s.paint(colour, string(finding.Severity)+" ["+finding.ID+"]:")+" ", finding.Summary, "  "))
+	for _, evidence := range finding.Evidence {
+		text.WriteString(hang("  evidence: ", evidence, "            "))
+	}
+	if finding.Remedy != "" {
+		text.WriteString(hang("  "+s.paint(bold, "remedy:")+"   ", finding.Remedy, "            "))
+	}
+	return text.String()
+}

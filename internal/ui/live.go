@@ -1,0 +1,148 @@
+package ui
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/charmbracelet/x/ansi"
+)
+
+const (
+	// frameGap spaces out the frames that a burst of events would cause.
+	frameGap = 100 * time.Millisecond
+	barWidth = 20
+	// roomyWidth is the narrowest window that has room for a bar.
+	roomyWidth = 76
+)
+
+// liveView redraws a block of lines at the foot of a terminal. It changes no
+// terminal mode and leaves the cursor visible, so a kill leaves nothing to reset.
+type liveView struct {
+	out   io.Writer
+	style style
+	size  func() (width, height int)
+
+	onScreen []string
+	drawn    time.Time
+}
+
+func (*liveView) changed(*task, time.Time) {}
+
+func (v *liveView) print(text string, _ time.Time) {
+	_, _ = io.WriteString(v.out, v.erase()+text)
+	v.onScreen, v.drawn = nil, time.Time{}
+}
+
+func (v *liveView) refresh(p *progress, now time.Time) time.Duration {
+	if wait := frameGap - now.Sub(v.drawn); wait > 0 {
+		return wait
+	}
+	v.draw(p, now)
+	return time.Second
+}
+
+func (v *liveView) finish(p *progress, now time.Time) {
+	v.draw(p, now)
+	v.onScreen = nil
+}
+
+func (v *liveView) draw(p *progress, now time.Time) {
+	width, height := v.size()
+	// The cursor needs the last row, and writing in the last column wraps on some terminals.
+	tasks := fit(p.steps, max(height-1, 1))
+	labelWidth := 0
+	for _, t := range tasks {
+		labelWidth = max(labelWidth, len(t.label()))
+	}
+	var lines []string
+	for _, t := range tasks {
+		line := fmt.Sprintf("%s %-*s %s  %s", v.mark(t, p.failed), labelWidth, t.label(), v.clock(t, now), detail(t, width))
+		lines = append(lines, ansi.Truncate(line, width-1, "…"))
+	}
+	if !slices.Equal(lines, v.onScreen) {
+		_, _ = io.WriteString(v.out, v.erase()+strings.Join(lines, "\n")+"\n")
+	}
+	v.onScreen, v.drawn = lines, now
+}
+
+// erase clears the block, whose lines have wrapped if the window has narrowed.
+func (v *liveView) erase() string {
+	if len(v.onScreen) == 0 {
+		return ""
+	}
+	width, _ := v.size()
+	rows := 0
+	for _, line := range v.onScreen {
+		rows += max(1, (ansi.StringWidth(line)+width-1)/width)
+	}
+	// Erasing down from the top corner would make tmux copy the screen to its history.
+	return "\r" + ansi.EraseEntireLine + strings.Repeat(ansi.CursorUp(1)+ansi.EraseEntireLine, rows)
+}
+
+func (v *liveView) mark(t *task, failed bool) string {
+	switch {
+	case t.done():
+		return v.style.paint(green, "✓")
+	case failed:
+		return v.style.paint(red, "✗")
+	}
+	return v.style.paint(yellow, "•")
+}
+
+func (v *liveView) clock(t *task, now time.Time) string {
+	text := duration(t.elapsed(now))
+	if !t.done() {
+		text = t.elapsed(now).Truncate(time.Second).String()
+	}
+	return v.style.paint(faint, fmt.Sprintf("%6s", text))
+}
+
+func detail(t *task, width int) string {
+	if t.done() || t.bytes == 0 && t.totalBytes == 0 {
+		return t.message
+	}
+	bar := ""
+	if t.totalBytes > 0 && width >= roomyWidth {
+		filled := int(barWidth * percent(t) / 100)
+		bar = strings.Repeat("█", filled) + strings.Repeat("░", barWidth-filled) + " "
+	}
+	return bar + transferred(t) + "  " + t.message
+}
+
+// fit chooses at most rows lines. It folds finished steps first, then the
+// largest ones, and at last drops the oldest lines, finished ones first.
+func fit(steps []*step, rows int) []*task {
+	groups := make([][]*task, len(steps))
+	total := 0
+	for i, s := range steps {
+		groups[i] = s.tasks
+		total += len(s.tasks)
+	}
+	fold := func(i int) {
+		total -= len(groups[i]) - 1
+		groups[i] = []*task{steps[i].folded()}
+	}
+	for i, s := range steps {
+		if total > rows && s.folded().done() {
+			fold(i)
+		}
+	}
+	for total > max(rows, len(steps)) {
+		largest := 0
+		for i := range groups {
+			if len(groups[i]) > len(groups[largest]) {
+				largest = i
+			}
+		}
+		fold(largest)
+	}
+	tasks := slices.Concat(groups...)
+	for len(tasks) > rows {
+		oldest := max(slices.IndexFunc(tasks, (*task).done), 0)
+		tasks = slices.Delete(tasks, oldest, oldest+1)
+	}
+	return tasks
+}

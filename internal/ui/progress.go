@@ -1,0 +1,107 @@
+package ui
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// progress is what the events so far add up to.
+type progress struct {
+	started time.Time
+	// steps are in the order in which they began.
+	steps  []*step
+	failed bool
+}
+
+type step struct {
+	name  string
+	tasks []*task
+}
+
+// task is one step's work on one node, or on none.
+type task struct {
+	step, node        string
+	message           string
+	bytes, totalBytes int64
+	started           time.Time
+	// ended is zero while the task is under way.
+	ended time.Time
+}
+
+func (p *progress) apply(event cluster.Event, now time.Time) *task {
+	i := slices.IndexFunc(p.steps, func(s *step) bool { return s.name == event.Step })
+	if i < 0 {
+		i, p.steps = len(p.steps), append(p.steps, &step{name: event.Step})
+	}
+	s := p.steps[i]
+	j := slices.IndexFunc(s.tasks, func(t *task) bool { return t.node == event.Node })
+	if j < 0 {
+		j, s.tasks = len(s.tasks), append(s.tasks, &task{step: event.Step, node: event.Node, started: now})
+	}
+	t := s.tasks[j]
+	t.message, t.bytes, t.totalBytes = oneLine(event.Message), event.Bytes, event.TotalBytes
+	switch {
+	case event.State != cluster.StepDone:
+		t.ended = time.Time{}
+	case !t.done():
+		t.ended = now
+	}
+	return t
+}
+
+func (t *task) done() bool { return !t.ended.IsZero() }
+
+func (t *task) label() string { return label(t.step, t.node) }
+
+func (t *task) elapsed(now time.Time) time.Duration { return cmp.Or(t.ended, now).Sub(t.started) }
+
+// folded stands for all of a step's tasks in one line.
+func (s *step) folded() *task {
+	if len(s.tasks) == 1 {
+		return s.tasks[0]
+	}
+	sum := &task{step: s.name, started: s.tasks[0].started}
+	var nodes, done int
+	for _, t := range s.tasks {
+		if t.ended.After(sum.ended) {
+			sum.ended = t.ended
+		}
+		if t.node != "" {
+			nodes++
+			if t.done() {
+				done++
+			}
+		}
+	}
+	sum.message = fmt.Sprintf("%d of %d nodes done", done, nodes)
+	if i := slices.IndexFunc(s.tasks, func(t *task) bool { return !t.done() }); i >= 0 {
+		sum.ended = time.Time{}
+		sum.message += "; " + cmp.Or(s.tasks[i].node, s.name) + ": " + s.tasks[i].message
+	}
+	return sum
+}
+
+// timeSpent lists the longest steps. They overlap, so they need not add up.
+func (p *progress) timeSpent(now time.Time) string {
+	const mostSteps = 6
+	var steps []*task
+	for _, s := range p.steps {
+		if t := s.folded(); t.elapsed(now) >= 50*time.Millisecond {
+			steps = append(steps, t)
+		}
+	}
+	if len(steps) == 0 {
+		return ""
+	}
+	slices.SortStableFunc(steps, func(a, b *task) int { return cmp.Compare(b.elapsed(now), a.elapsed(now)) })
+	var parts []string
+	for _, t := range steps[:min(len(steps), mostSteps)] {
+		parts = append(parts, t.step+" "+duration(t.elapsed(now)))
+	}
+	return fmt.Sprintf("Where the time went (%s in all): %s\n", duration(now.Sub(p.started)), strings.Join(parts, ", "))
+}
