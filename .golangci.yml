@@ -1,0 +1,27 @@
+version: "2"
+run:
+  build-tags: [long]
+linters:
+  default: none
+  enable:
+    - errcheck
+    - errorlint
+    - gochecknoinits
+    - govet
+    - ineffassign
+    - misspell
+    - revive
+    - staticcheck
+    - unparam
+    - unused
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      # Each command's file registers its command.
+      - path: ^cmd/virtshift/
+        linters: [gochecknoinits]
+formatters:
+  enable: [gofmt]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

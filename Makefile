@@ -1,0 +1,45 @@
+.DEFAULT_GOAL := help
+.PHONY: help build deps lint check test test-long sweep bench fuzz demo shell
+
+TOOLS := /var/cache/virtshift-test/bin
+# Tests run where there is no route out, so that nothing they try can leave the machine.
+SANDBOX := go run ./fixtures/cmd/sandbox
+GO_TEST := $(SANDBOX) -no-libvirt go test -count=1
+FUZZTIME ?= 30s
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build bin/virtshift
+	CGO_ENABLED=0 go build -trimpath -o bin/virtshift ./cmd/virtshift
+
+deps: ## Install what the tests need (Debian, as root)
+	@fixtures/install-deps.sh
+
+lint: deps ## Check formatting, and run go vet and the other linters
+	$(TOOLS)/golangci-lint run
+
+check: lint ## The quick gate: lint, then all but the end-to-end tests with the race detector
+	$(GO_TEST) -race $$(go list ./... | grep -v /e2e)
+
+test: lint ## Everything that CI runs
+	$(GO_TEST) -timeout 28m ./...
+
+test-long: deps ## Every test, with those that are too slow for CI
+	$(GO_TEST) -timeout 4h -tags long ./...
+
+sweep: deps ## Kill up and down at 200 points
+	$(GO_TEST) -timeout 1h -v -run TestKillSweep ./e2e -kill-points 200
+
+bench: deps ## Measure virtshift beside its baselines
+	$(GO_TEST) -p 1 -timeout 2h -tags long -run '^$$' -bench '$(or $(BENCH),.)' ./...
+
+fuzz: deps ## Run each fuzz target for FUZZTIME
+	@git grep '^func Fuzz' -- '*_test.go' | sed -E 's,(.*)/[^/]*:func (\w+).*,\1 \2,' | while read -r dir name; do \
+		$(GO_TEST) -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) ./$$dir </dev/null || exit; \
+	done
+
+shell: deps ## Open a shell on a private libvirt host
+	@$(SANDBOX)
+
+-include packaging/dist.mk
