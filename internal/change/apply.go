@@ -1,0 +1,86 @@
+package change
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/virtshift/virtshift/internal/host"
+)
+
+// Apply records each change in the journal and then makes it. It goes on past
+// a change that fails, and reports them all.
+func Apply(ctx context.Context, h host.Host, changes []Change) error {
+	return edit(ctx, h, true, func(e *editor) error {
+		var errs []error
+		for _, c := range changes {
+			if err := e.apply(ctx, c); err != nil {
+				errs = append(errs, fmt.Errorf("mending %s: %w", c.Check, err))
+			}
+		}
+		return errors.Join(errs...)
+	})
+}
+
+func (e *editor) apply(ctx context.Context, c Change) error {
+	// An earlier fix may have been interrupted, lost at a reboot, or made for another subnet.
+	if i := slices.IndexFunc(e.Changes, c.sameTarget); i >= 0 {
+		earlier := e.Changes[i]
+		if err := e.removeTraces(ctx, earlier); err != nil {
+			return err
+		}
+		e.Changes = slices.Delete(e.Changes, i, i+1)
+		if earlier.Undo != nil {
+			c.Undo = earlier.Undo // It knows how things were at first.
+		}
+	}
+	if c.File != nil {
+		file, err := e.prepare(ctx, *c.File)
+		if err != nil {
+			return err
+		}
+		c.File = &file
+	}
+	e.Changes = append(e.Changes, c)
+	if err := e.save(ctx); err != nil {
+		return err
+	}
+	if c.File != nil {
+		if err := e.put(ctx, c.File); err != nil {
+			return err
+		}
+	}
+	return e.run(ctx, c.Do...)
+}
+
+// prepare notes what undoing the file will need to know.
+func (e *editor) prepare(ctx context.Context, file File) (File, error) {
+	before, exists, err := e.read(ctx, file.Path)
+	if err != nil {
+		return file, err
+	}
+	begin, _ := file.markers()
+	if exists && (!file.Block || strings.Contains(before, begin+"\n")) {
+		return file, fmt.Errorf("%s holds text that the journal does not account for; remove it with `%s` and try again", file.Path, Change{File: &file}.RemoveByHand())
+	}
+	file.AddedNewline = before != "" && !strings.HasSuffix(before, "\n")
+	e.Dirs = append(e.Dirs, e.missingDirs(ctx, file.Path)...)
+	return file, nil
+}
+
+func (e *editor) put(ctx context.Context, file *File) error {
+	if !file.Block {
+		if err := e.makeParents(ctx, file.Path); err != nil {
+			return err
+		}
+		return e.write(ctx, file.Path, file.Content, file.Mode)
+	}
+	content := file.Content
+	if file.AddedNewline {
+		content = "\n" + content
+	}
+	_, err := e.output(ctx, content, Command{"tee", "-a", file.Path})
+	return err
+}

@@ -1,0 +1,103 @@
+package change
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/virtshift/virtshift/internal/host"
+)
+
+var errEdited = errors.New("has been changed since virtshift wrote it, and is left alone")
+
+// Undo takes back the journal's changes that match, newest first. A change
+// that someone has edited since stays, and gets a line in leftAlone. Unless
+// mayPrompt is set, sudo fails where it would ask for a password.
+func Undo(ctx context.Context, h host.Host, match func(Change) bool, mayPrompt bool) (leftAlone []string, err error) {
+	err = edit(ctx, h, mayPrompt, func(e *editor) error {
+		var errs []error
+		for _, c := range slices.Backward(slices.Clone(e.Changes)) {
+			if !match(c) {
+				continue
+			}
+			switch err := e.undo(ctx, c); {
+			case errors.Is(err, errEdited):
+				leftAlone = append(leftAlone, err.Error())
+			case err != nil:
+				errs = append(errs, fmt.Errorf("undoing the fix for %s: %w", c.Check, err))
+			}
+		}
+		return errors.Join(errs...)
+	})
+	return leftAlone, err
+}
+
+func (e *editor) undo(ctx context.Context, c Change) error {
+	if err := e.removeTraces(ctx, c); err != nil {
+		return err
+	}
+	if c.UndoIf == nil || e.run(ctx, c.UndoIf) == nil {
+		if err := e.run(ctx, c.Undo...); err != nil {
+			if c.File == nil {
+				return err
+			}
+			// The file is gone, so a daemon that cannot be told is no reason to keep the entry.
+			return errors.Join(err, e.forget(ctx, c))
+		}
+	}
+	return e.forget(ctx, c)
+}
+
+// removeTraces removes the change's file or rules, if they are there.
+func (e *editor) removeTraces(ctx context.Context, c Change) error {
+	if c.Rules != nil {
+		return e.deleteRules(ctx, *c.Rules)
+	}
+	if c.File == nil {
+		return nil
+	}
+	now, exists, err := e.read(ctx, c.File.Path)
+	if err != nil {
+		return err
+	}
+	edited := fmt.Errorf("%s %w; to remove it all the same: %s", c.File.Path, errEdited, c.RemoveByHand())
+	if !c.File.Block {
+		if exists && now != c.File.Content {
+			return edited
+		}
+		return e.run(ctx, Command{"rm", "-f", c.File.Path, draftOf(c.File.Path)})
+	}
+	before, after, found := strings.Cut(now, c.File.Content)
+	if !found {
+		if begin, _ := c.File.markers(); strings.Contains(now, begin+"\n") {
+			return edited
+		}
+		return nil
+	}
+	if c.File.AddedNewline && after == "" {
+		before = strings.TrimSuffix(before, "\n")
+	}
+	// In place: /etc/hosts is often a mount point, and has a label and an owner to keep.
+	_, err = e.output(ctx, before+after, Command{"tee", c.File.Path})
+	return err
+}
+
+func (e *editor) deleteRules(ctx context.Context, rules Rules) error {
+	listing, err := e.output(ctx, "", Command{"nft", "--handle", "list", "chain", rules.Family, rules.Table, rules.Chain})
+	if exit, ok := errors.AsType[*host.ExitError](err); ok && strings.Contains(exit.Stderr, "No such file or directory") {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	marked := regexp.MustCompile(`comment "` + regexp.QuoteMeta(rules.Comment) + `" # handle (\d+)`)
+	for _, match := range marked.FindAllStringSubmatch(listing, -1) {
+		if err := e.run(ctx, Command{"nft", "delete", "rule", rules.Family, rules.Table, rules.Chain, "handle", match[1]}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
