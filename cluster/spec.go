@@ -17,6 +17,8 @@ type Spec struct {
 	Installer string
 	// Image is the boot image. With an empty Source, the installer names it.
 	Image Image
+	// OSImageStream chooses among the installer's images. Empty means its default.
+	OSImageStream string
 
 	Bootstrap, Master, Worker Size
 	Masters, Workers          int
@@ -39,10 +41,15 @@ type Spec struct {
 	Proxy       Proxy
 	Mirrors     []Mirror
 	TrustBundle string
+	// BootstrapInPlace says that install-config asked for it. The installer's copy never does.
+	BootstrapInPlace bool
 
 	SkipChecks []string
 	// Notes tell the user what was converted, ignored or defaulted.
 	Notes []string
+
+	// source is nil in a Spec that Parse did not make.
+	source *source
 }
 
 // Domain is the DNS domain under which every name of the cluster lives.

@@ -1,0 +1,30 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+)
+
+// CheckIDs lists the preflight checks, in the order in which they are reported.
+func CheckIDs() []string {
+	return []string{
+		"virtualization", "cpu", "memory", "sizing", "disk-space", "disk-latency", "storage-access",
+		"libvirt", "polkit", "dnsmasq", "forwarding", "firewall", "subnet", "names", "host-dns", "upstream-dns",
+		"clock", "installer", "pull-secret", "release-image", "ssh-key", "ignition", "records", "ports",
+	}
+}
+
+// ValidateCheckIDs refuses an id that CheckIDs lacks, and suggests the nearest.
+func ValidateCheckIDs(ids []string) error {
+	for _, id := range ids {
+		if !slices.Contains(CheckIDs(), id) {
+			return Invalidf("%s %s", show(id), notACheck(id))
+		}
+	}
+	return nil
+}
+
+func notACheck(id string) string {
+	suggestion, _ := nearest(id, CheckIDs())
+	return fmt.Sprintf("is not a check; did you mean %q? The checks are %s", suggestion, list(CheckIDs()))
+}

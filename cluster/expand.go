@@ -1,0 +1,124 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+const (
+	// maxDepth also stops an alias that contains itself.
+	maxDepth = 64
+	// nodeOverhead is about what indentation and punctuation add to each value in a file.
+	nodeOverhead = 4
+)
+
+// expander copies a YAML tree with its aliases and merge keys written out, so
+// that each value can be read and edited by itself.
+type expander struct {
+	document *document
+	// budget is how many bytes aliases may still add.
+	budget int
+}
+
+func (e *expander) expand(node *yaml.Node, depth int, aliased bool) *yaml.Node {
+	if aliased {
+		e.budget -= len(node.Value) + nodeOverhead
+	}
+	switch {
+	case e.budget < 0:
+		e.document.report(node.Line, "", "its aliases expand to more than the limit of 1 MiB (1048576 bytes); use fewer aliases")
+	case depth > maxDepth:
+		e.document.report(node.Line, "", fmt.Sprintf("nests deeper than the limit of %d levels; check for an alias that contains itself", maxDepth))
+	}
+	if e.document.failed[""] {
+		return nullNode(node.Line)
+	}
+	if node.Kind == yaml.AliasNode {
+		return e.expand(node.Alias, depth, true)
+	}
+	if node.Kind == yaml.ScalarNode {
+		return copyScalar(node)
+	}
+	expanded := &yaml.Node{Kind: node.Kind, Line: node.Line}
+	for _, child := range node.Content {
+		expanded.Content = append(expanded.Content, e.expand(child, depth+1, aliased))
+	}
+	if node.Kind == yaml.MappingNode {
+		expanded.Content = e.merge(expanded.Content)
+	}
+	return expanded
+}
+
+// merge reports repeated keys, and replaces each << key by the pairs that it brings.
+func (e *expander) merge(pairs []*yaml.Node) []*yaml.Node {
+	d := e.document
+	var own, inherited []*yaml.Node
+	lines := map[string]int{}
+	for pair := range slices.Chunk(pairs, 2) {
+		key, value := pair[0], pair[1]
+		switch first, repeated := lines[d.fold(key.Value)]; {
+		case key.Kind != yaml.ScalarNode:
+			d.report(key.Line, "", "has braces or brackets where a key belongs; if this is a template, fill it in first")
+		case key.ShortTag() == "!!merge":
+			inherited = append(inherited, e.mergedPairs(value)...)
+		case repeated:
+			d.problems = append(d.problems, d.locate(key.Line, showKey(key.Value), fmt.Sprintf("is already set on line %d; keep one of the two", first)))
+		default:
+			lines[d.fold(key.Value)] = key.Line
+			own = append(own, key, value)
+		}
+	}
+	for pair := range slices.Chunk(inherited, 2) {
+		if _, overridden := lines[d.fold(pair[0].Value)]; !overridden {
+			lines[d.fold(pair[0].Value)] = pair[0].Line
+			own = append(own, pair...)
+		}
+	}
+	return own
+}
+
+func (e *expander) mergedPairs(value *yaml.Node) []*yaml.Node {
+	sources := []*yaml.Node{value}
+	if value.Kind == yaml.SequenceNode {
+		sources = value.Content
+	}
+	var pairs []*yaml.Node
+	for _, source := range sources {
+		if source.Kind != yaml.MappingNode {
+			e.document.report(source.Line, "", "<< merges something that is not a mapping; give it the alias of one")
+			return nil
+		}
+		pairs = append(pairs, source.Content...)
+	}
+	return pairs
+}
+
+func (d *document) fold(key string) string {
+	if d.anyCase {
+		// Upper case first, so that letters with two lower cases meet as in encoding/json.
+		return strings.ToLower(strings.ToUpper(key))
+	}
+	return key
+}
+
+// copyScalar keeps a value's quoting, on which its type depends, but avoids
+// the styles that the YAML encoder does not write back faithfully.
+func copyScalar(node *yaml.Node) *yaml.Node {
+	if isNull(node) {
+		return nullNode(node.Line)
+	}
+	scalar := &yaml.Node{Kind: yaml.ScalarNode, Tag: node.Tag, Style: node.Style, Value: node.Value, Line: node.Line}
+	if node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 || strings.Contains(node.Value, "\n") {
+		scalar.Style = node.Style&yaml.TaggedStyle | textNode(node.Value).Style
+	}
+	return scalar
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+func nullNode(line int) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null", Value: "null", Line: line}
+}

@@ -1,0 +1,174 @@
+package cluster
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"gopkg.in/yaml.v3"
+)
+
+// field is a place in a document, which may be empty. Reading a value of the
+// wrong kind records a problem and gives the zero value, so that readers go
+// on and every problem is found in one pass.
+type field struct {
+	document *document
+	path     string
+	// line is the value's, or the nearest enclosing one's when there is no value.
+	line int
+	node *yaml.Node
+}
+
+func (d *document) top() field { return field{document: d, line: 1, node: d.root} }
+
+func (f field) isSet() bool { return f.node != nil && !isNull(f.node) }
+
+// or returns the field if it is set, and otherwise another spelling of it that is.
+func (f field) or(other field) field {
+	if !f.isSet() && other.isSet() {
+		return other
+	}
+	return f
+}
+
+// is reports whether the field is set and of the given kind.
+func (f field) is(kind yaml.Kind) bool { return f.isSet() && f.node.Kind == kind }
+
+// keys lists the keys of a mapping.
+func (f field) keys() []*yaml.Node {
+	if !f.is(yaml.MappingNode) {
+		if f.isSet() {
+			f.fail("is not a mapping; write its fields as indented key: value lines, with no dash before them")
+		}
+		return nil
+	}
+	var keys []*yaml.Node
+	for pair := range slices.Chunk(f.node.Content, 2) {
+		keys = append(keys, pair[0])
+	}
+	return keys
+}
+
+func (f field) get(key string) field {
+	d := f.document
+	child := f.child(key, f.line)
+	if f.is(yaml.MappingNode) && !slices.Contains(d.asked[f.node], key) {
+		if d.asked[f.node] == nil {
+			d.mappings = append(d.mappings, f)
+		}
+		d.asked[f.node] = append(d.asked[f.node], key)
+	}
+	for i, found := range f.keys() {
+		if d.fold(found.Value) == d.fold(key) {
+			child.line, child.node = found.Line, f.node.Content[2*i+1]
+		}
+	}
+	return child
+}
+
+func (f field) child(key string, line int) field {
+	return field{document: f.document, path: strings.TrimPrefix(f.path+"."+showKey(key), "."), line: line}
+}
+
+func (f field) items() []field {
+	if !f.is(yaml.SequenceNode) {
+		if f.isSet() {
+			f.fail("is not a list; start each entry with a dash")
+		}
+		return nil
+	}
+	items := make([]field, len(f.node.Content))
+	for i, node := range f.node.Content {
+		items[i] = field{f.document, fmt.Sprintf("%s[%d]", f.path, i), node.Line, node}
+	}
+	return items
+}
+
+func (f field) text() string {
+	if !f.is(yaml.ScalarNode) {
+		if f.isSet() {
+			f.fail("is not a single value; write one, between quotes if it starts with a brace or bracket")
+		}
+		return ""
+	}
+	// A block scalar ends in a line break that its writer did not mean.
+	return strings.TrimSuffix(f.node.Value, "\n")
+}
+
+// number reads a whole number from least to most, or gives the fallback.
+func (f field) number(fallback, least, most int) int {
+	if !f.isSet() {
+		return fallback
+	}
+	n, err := strconv.Atoi(f.text())
+	if err != nil || n < least || n > most {
+		f.fail("is not allowed; write a whole number from %d to %d", least, most)
+		return fallback
+	}
+	return n
+}
+
+// fail records a problem. The format continues a sentence that starts with the value.
+func (f field) fail(format string, args ...any) {
+	f.document.report(f.line, f.path, f.describe(format, args...))
+}
+
+func (f field) describe(format string, args ...any) string {
+	text := fmt.Sprintf(format, args...)
+	if f.is(yaml.ScalarNode) && f.path != "" && !secretPath.MatchString(f.path) {
+		return show(f.node.Value) + " " + text
+	}
+	return text
+}
+
+// unknownKeys visits the keys that no reader asked for, each with the nearest one that was.
+func (d *document) unknownKeys(visit func(unknown field, nearest string, distance int, known []string)) {
+	for _, mapping := range d.mappings {
+		known := d.asked[mapping.node]
+		for _, key := range mapping.keys() {
+			if !slices.ContainsFunc(known, func(k string) bool { return d.fold(k) == d.fold(key.Value) }) {
+				name, distance := nearest(key.Value, known)
+				visit(mapping.child(key.Value, key.Line), name, distance, known)
+			}
+		}
+	}
+}
+
+func nearest(word string, choices []string) (choice string, distance int) {
+	distanceTo := func(choice string) int {
+		return levenshtein.ComputeDistance(strings.ToLower(word[:min(len(word), maxShown)]), strings.ToLower(choice))
+	}
+	choice = slices.MinFunc(choices, func(a, b string) int { return distanceTo(a) - distanceTo(b) })
+	return choice, distanceTo(choice)
+}
+
+const maxShown = 100
+
+var (
+	secretPath = regexp.MustCompile(`^(pullSecret|sshKey|proxy)`)
+	// A slip in indentation, or an alias, can put a secret in any field.
+	secretShape = regexp.MustCompile(`"auths?"|PRIVATE KEY|:[^/\s]*@|[A-Za-z0-9+/]{80}`)
+	plainKey    = regexp.MustCompile(`^[\w-]{1,40}$`)
+)
+
+// show quotes a value for a message, on one line.
+func show(value string) string {
+	switch {
+	case secretShape.MatchString(value):
+		return secretPlaceholder
+	case len(value) > maxShown:
+		return strconv.Quote(value[:maxShown]) + "..."
+	default:
+		return strconv.Quote(value)
+	}
+}
+
+func showKey(key string) string {
+	if plainKey.MatchString(key) {
+		return key
+	}
+	return show(key)
+}

@@ -1,0 +1,140 @@
+package cluster
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+// imagePool is the pool of base images, so no cluster's pool can have its name.
+const imagePool = "virtshift-images"
+
+// The installer's own rule: RFC 1123 labels in lower case.
+var dnsName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$`)
+
+func (p *parser) readIdentity() {
+	if !p.config.isSet() {
+		p.config.fail("is empty; write a cluster's config in it, or remove it and run virtshift init")
+	}
+	switch version := p.config.get("apiVersion"); version.text() {
+	case "v1":
+	case "":
+		p.notef("install-config has no apiVersion; v1 is assumed")
+	case "v1beta1", "v1beta2", "v1beta3", "v1beta4":
+		p.notef("apiVersion %s is converted to v1 for the installer", version.text())
+	default:
+		version.fail("is not a version that virtshift knows; write v1")
+	}
+
+	name, domain := p.config.get("metadata").get("name"), p.config.get("baseDomain")
+	p.spec.Name = checkDNSName(name, name.text(), "demo")
+	p.spec.BaseDomain = checkDNSName(domain, strings.TrimSuffix(domain.text(), "."), "example.test")
+	if p.spec.Name == imagePool {
+		name.fail("is the name of the pool of base images; choose another")
+	}
+	if strings.HasSuffix(p.spec.Domain(), ".local") {
+		p.notef("warning: names under .local belong to multicast DNS, so this host may not resolve %s; prefer a baseDomain under .test", p.spec.Domain())
+	}
+}
+
+func checkDNSName(f field, name, example string) string {
+	switch {
+	case name == "":
+		f.fail("is required; set it to a name such as %s", example)
+	case !dnsName.MatchString(name):
+		f.fail("is not a DNS name; use lower-case letters, digits and inner hyphens, as in %s", example)
+	default:
+		return name
+	}
+	return ""
+}
+
+func (p *parser) checkHostnames() {
+	if p.spec.Name == "" || p.spec.BaseDomain == "" {
+		return
+	}
+	// The hundred-and-first worker is the first node with a longer name than bootstrap's.
+	longest := string(RoleBootstrap)
+	if p.spec.Workers > 100 {
+		longest = "worker-100"
+	}
+	if length := len(longest + "." + p.spec.Domain()); length > maxHostname {
+		culprit := p.config.get("baseDomain")
+		if len(p.spec.Name) > len(p.spec.BaseDomain) {
+			culprit = p.config.get("metadata").get("name")
+		}
+		culprit.fail("makes %s's hostname %d characters long, and the limit is %d; shorten metadata.name or baseDomain", longest, length, maxHostname)
+	}
+}
+
+func (p *parser) readSecrets() {
+	p.spec.PullSecret = Secret(readPullSecret(p.config.get("pullSecret")))
+	keys := p.config.get("sshKey")
+	if !keys.is(yaml.SequenceNode) {
+		p.spec.SSHKey = Secret(strings.TrimSpace(keys.text()))
+		return
+	}
+	p.spec.SSHKey = Secret(strings.Join(texts(keys), "\n"))
+}
+
+// A JSON string, with the key before it when that key is "password".
+var jsonString = regexp.MustCompile(`("password"\s*:\s*)?"(?:[^"\\]|\\.)*"`)
+
+// readPullSecret undoes what pasting does to a secret. Without quotes around
+// it, YAML takes it for a mapping. Broken over lines, it gains blanks in the
+// middle of its strings, where only a password can rightly have any.
+func readPullSecret(f field) string {
+	var secret string
+	if f.is(yaml.MappingNode) {
+		var value any
+		err := f.node.Decode(&value)
+		encoded, encodeErr := json.Marshal(value)
+		if err != nil || encodeErr != nil {
+			f.fail("is not JSON; paste the pull secret between single quotes")
+		}
+		secret = string(encoded)
+	} else {
+		secret = strings.TrimSpace(f.text())
+	}
+	return jsonString.ReplaceAllStringFunc(secret, func(s string) string {
+		if strings.HasPrefix(s, `"password"`) {
+			return s
+		}
+		return strings.Join(strings.Fields(s), "")
+	})
+}
+
+// readPassedThrough reads fields that the installer gets as they are, and that preflight needs too.
+func (p *parser) readPassedThrough() {
+	if fips := p.config.get("fips"); fips.isSet() && fips.node.Decode(&p.spec.FIPS) != nil {
+		fips.fail("is not true or false; write one of them, without quotes")
+	}
+	proxy := p.config.get("proxy")
+	p.spec.Proxy = Proxy{
+		HTTP:    Secret(proxy.get("httpProxy").text()),
+		HTTPS:   Secret(proxy.get("httpsProxy").text()),
+		NoProxy: proxy.get("noProxy").text(),
+	}
+	p.spec.OSImageStream = p.config.get("osImageStream").text()
+	p.spec.TrustBundle = p.config.get("additionalTrustBundle").text()
+	for _, mirror := range slices.Concat(p.config.get("imageDigestSources").items(), p.config.get("imageContentSources").items()) {
+		p.spec.Mirrors = append(p.spec.Mirrors, Mirror{Source: mirror.get("source").text(), Mirrors: texts(mirror.get("mirrors"))})
+	}
+	if p.config.get("bootstrapInPlace").isSet() {
+		p.spec.BootstrapInPlace = true
+		p.notef("BootstrapInPlace is not used: a bootstrap VM installs the cluster, and the installer's copy has no bootstrapInPlace")
+	}
+}
+
+func texts(f field) []string {
+	var values []string
+	for _, item := range f.items() {
+		values = append(values, item.text())
+	}
+	return values
+}
+
+func list(words []string) string { return strings.Join(words, ", ") }

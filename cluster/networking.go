@@ -1,0 +1,158 @@
+package cluster
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+const (
+	networkSDN = "OpenShiftSDN"
+	networkOVN = "OVNKubernetes"
+
+	ipv4Bits          = 32
+	defaultHostPrefix = 23
+)
+
+// subnet is a network, and the field that gave it.
+type subnet struct {
+	netip.Prefix
+	from field
+	// hostPrefix is the size of each node's share of a cluster network.
+	hostPrefix int
+}
+
+// networking is install-config's networking section, whichever way it was spelled.
+type networking struct {
+	networkType               string
+	machine, cluster, service []subnet
+}
+
+func readNetworking(f field) networking {
+	n := networking{networkType: f.get("networkType").or(f.get("type")).text()}
+	for _, known := range []string{networkSDN, networkOVN} {
+		if strings.EqualFold(n.networkType, known) {
+			n.networkType = known
+		}
+	}
+	for _, entry := range f.get("machineNetwork").items() {
+		n.machine = append(n.machine, readSubnet(entry.get("cidr")))
+	}
+	if old := f.get("machineCIDR"); n.machine == nil && old.isSet() {
+		n.machine = []subnet{readSubnet(old)}
+	}
+	entries := f.get("clusterNetwork").items()
+	if old := f.get("clusterNetworks"); len(entries) == 0 {
+		entries = old.items()
+	}
+	for _, entry := range entries {
+		n.cluster = append(n.cluster, readClusterNetwork(entry))
+	}
+	for _, entry := range f.get("serviceNetwork").items() {
+		n.service = append(n.service, readSubnet(entry))
+	}
+	if old := f.get("serviceCIDR"); n.service == nil && old.isSet() {
+		n.service = []subnet{readSubnet(old)}
+	}
+	return n
+}
+
+func readSubnet(f field) subnet {
+	switch prefix, err := netip.ParsePrefix(f.text()); {
+	case !f.isSet():
+		f.fail("is required; write a subnet such as 192.168.126.0/24")
+	case err != nil:
+		f.fail("is not a subnet; write an address and a prefix length, as in 192.168.126.0/24")
+	case !prefix.Addr().Is4():
+		f.fail("is IPv6, which is not supported yet; remove this entry")
+	case prefix != prefix.Masked():
+		f.fail("is an address inside a subnet; write the subnet itself, %s", prefix.Masked())
+	default:
+		return subnet{Prefix: prefix, from: f}
+	}
+	return subnet{from: f}
+}
+
+func readClusterNetwork(entry field) subnet {
+	network := readSubnet(entry.get("cidr"))
+	prefix, length := entry.get("hostPrefix"), entry.get("hostSubnetLength")
+	switch {
+	case !network.IsValid():
+	case length.isSet() && !prefix.isSet():
+		network.hostPrefix = ipv4Bits - length.number(0, 0, ipv4Bits-network.Bits())
+	default:
+		network.hostPrefix = prefix.number(max(defaultHostPrefix, network.Bits()), network.Bits(), ipv4Bits)
+	}
+	return network
+}
+
+func (p *parser) readNetworking() {
+	section := p.config.get("networking")
+	n := readNetworking(section)
+	if n.networkType == networkSDN {
+		p.notef("networkType %s becomes %s for installers from 4.15 on, which refuse it", networkSDN, networkOVN)
+	}
+	if len(n.machine) > 0 {
+		p.spec.MachineNetwork = n.machine[0].Prefix
+		p.checkMachineNetwork(n.machine[0])
+	}
+	if len(n.machine) > 1 {
+		p.notef("the nodes are on the first machine network, %s; virtshift does not make the others", p.spec.MachineNetwork)
+	}
+	if n.cluster == nil {
+		n.cluster = []subnet{{Prefix: netip.MustParsePrefix("10.128.0.0/14"), from: section.get("clusterNetwork")}}
+	}
+	if n.service == nil {
+		n.service = []subnet{{Prefix: netip.MustParsePrefix("172.30.0.0/16"), from: section.get("serviceNetwork")}}
+	}
+	for _, network := range n.cluster {
+		p.spec.ClusterNetworks = append(p.spec.ClusterNetworks, network.Prefix)
+	}
+	for _, network := range n.service {
+		p.spec.ServiceNetworks = append(p.spec.ServiceNetworks, network.Prefix)
+	}
+	p.findOverlaps(slices.Concat(n.machine, n.cluster, n.service))
+}
+
+func (p *parser) checkMachineNetwork(network subnet) {
+	if !network.IsValid() {
+		return
+	}
+	last := newNode(p.spec.Name, network.Prefix, RoleMaster, p.spec.Masters-1, Size{})
+	if p.spec.Workers > 0 {
+		last = newNode(p.spec.Name, network.Prefix, RoleWorker, p.spec.Workers-1, Size{})
+	}
+	switch {
+	case !network.Addr().IsGlobalUnicast():
+		network.from.fail("is reserved, and cannot hold machines; use a private subnet such as 192.168.126.0/24")
+	case !network.Contains(last.IP.Next()):
+		network.from.fail("is too small: %s would be at %s; use a /24 or larger", last.Name, last.IP)
+	}
+}
+
+// findOverlaps blames the first of two networks that the user wrote down.
+func (p *parser) findOverlaps(networks []subnet) {
+	for i, network := range networks {
+		for _, other := range networks[i+1:] {
+			if !network.Overlaps(other.Prefix) {
+				continue
+			}
+			if !network.from.isSet() {
+				network, other = other, network
+			}
+			f := network.from
+			text := f.describe("overlaps %s, %s; choose subnets that are apart", other.from.path, other.Prefix)
+			p.spec.source.overlaps = append(p.spec.source.overlaps, f.document.locate(f.line, f.path, text))
+			break
+		}
+	}
+}
+
+// Overlaps reports networks of install-config that overlap each other. Parse
+// alone lets them through, so that preflight can list them among the host's conflicts.
+func (s *Spec) Overlaps() error {
+	if s.source == nil {
+		return nil
+	}
+	return invalid(s.source.overlaps)
+}

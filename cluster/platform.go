@@ -1,0 +1,89 @@
+package cluster
+
+import (
+	"net/url"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"gopkg.in/yaml.v3"
+)
+
+// dnsmasq reads its file 1024 bytes at a time, and takes the rest of a longer line for another option.
+const maxDNSMasqLine = 1000
+
+var (
+	interfaceName = regexp.MustCompile(`^\w[\w.-]*$`)
+	optionName    = regexp.MustCompile(`^[a-z][a-zA-Z0-9-]*$`)
+)
+
+// readPlatform returns the platform.libvirt field, which has a node if the config uses that platform.
+func (p *parser) readPlatform() field {
+	platform := p.config.get("platform")
+	if platform.is(yaml.ScalarNode) {
+		if platform.text() != "none" {
+			platform.fail("is not supported: virtshift makes libvirt machines; write platform: {none: {}}")
+		}
+		platform.node = nil
+	}
+	refuseClouds(platform, "replace it with none: {}")
+	libvirt := platform.get("libvirt")
+	if libvirt.node == nil {
+		return libvirt
+	}
+	if platform.get("none").node != nil {
+		platform.fail("has both none and libvirt; keep one of them")
+	}
+	p.notef("platform.libvirt is converted to platform none for the installer, and virtshift makes the machines")
+	if len(libvirt.get("defaultMachinePlatform").keys()) > 0 {
+		p.notef("platform.libvirt.defaultMachinePlatform is not used; set the image and sizes in virtshift.yaml")
+	}
+	network := libvirt.get("network")
+	bridge := network.get("if")
+	p.spec.Bridge = bridge.text()
+	if p.spec.Bridge != "" && (!interfaceName.MatchString(p.spec.Bridge) || len(p.spec.Bridge) > maxBridgeName) {
+		bridge.fail("is not an interface name; use at most %d letters, digits and hyphens", maxBridgeName)
+	}
+	for _, option := range network.get("dnsmasqOptions").items() {
+		p.spec.DNSMasqOptions = append(p.spec.DNSMasqOptions, readDNSMasqOption(option))
+	}
+	return libvirt
+}
+
+func refuseClouds(platform field, remedy string) {
+	for _, key := range platform.keys() {
+		if !strings.EqualFold(key.Value, "none") && !strings.EqualFold(key.Value, "libvirt") {
+			platform.child(key.Value, key.Line).fail("the %s platform is not supported: virtshift makes libvirt machines; %s", showKey(key.Value), remedy)
+		}
+	}
+}
+
+func readDNSMasqOption(f field) DNSMasqOption {
+	name, value := f.get("name"), f.get("value")
+	option := DNSMasqOption{Name: name.text(), Value: oneLine(value)}
+	if !optionName.MatchString(option.Name) {
+		name.fail("is not the name of a dnsmasq option; write one such as address, and put the rest in value")
+	}
+	if len(option.Name)+len(option.Value) > maxDNSMasqLine {
+		value.fail("makes the option longer than the limit of %d bytes; split it into several", maxDNSMasqLine)
+	}
+	return option
+}
+
+// oneLine reads text that goes into XML or a config file, where a line break would start a setting of its own.
+func oneLine(f field) string {
+	if strings.ContainsFunc(f.text(), func(r rune) bool { return !unicode.IsGraphic(r) || r == unicode.ReplacementChar }) {
+		f.fail("holds a newline or another control character; write it on one line")
+		return ""
+	}
+	return f.text()
+}
+
+func readLibvirtURI(f field) string {
+	uri := oneLine(f)
+	if parsed, err := url.Parse(uri); uri != "" && (err != nil || parsed.Scheme == "" || parsed.Opaque != "") {
+		f.fail("is not a libvirt URI; write one such as %s or qemu+ssh://host/system", DefaultURI)
+		return ""
+	}
+	return uri
+}

@@ -1,0 +1,64 @@
+package cluster
+
+import "slices"
+
+// machinePools finds the pool of each role, in today's spelling or in v1beta1's machines list.
+func machinePools(config field) (master, worker field) {
+	master, compute := config.get("controlPlane"), config.get("compute")
+	if name := master.get("name"); !slices.Contains([]string{"", string(RoleMaster)}, name.text()) {
+		name.fail("is not the control plane's name; write master")
+	}
+	worker = compute
+	worker.node = nil
+	for i, pool := range compute.items() {
+		switch name := pool.get("name"); {
+		case name.isSet() && name.text() != string(RoleWorker):
+			name.fail("is not a pool that virtshift can make; keep one pool, named worker")
+		case i > 0 && worker.isSet():
+			pool.fail("is a second worker pool; keep one, with the total as its replicas")
+		default:
+			worker = pool
+		}
+	}
+	for _, pool := range config.get("machines").items() {
+		switch name := pool.get("name"); Role(name.text()) {
+		case RoleMaster:
+			master = master.or(pool)
+		case RoleWorker:
+			worker = worker.or(pool)
+		default:
+			name.fail("is not a pool that virtshift can make; write master or worker")
+		}
+	}
+	return master, worker
+}
+
+func (p *parser) readCounts(onLibvirt bool) {
+	master, worker := machinePools(p.config)
+	for _, pool := range []field{master, worker} {
+		if architecture := pool.get("architecture"); !slices.Contains([]string{"", "amd64"}, architecture.text()) {
+			architecture.fail("is not a supported architecture: virtshift runs 64-bit x86 guests only; write amd64")
+		}
+		refuseClouds(pool.get("platform"), "remove it, and set sizes in virtshift.yaml")
+	}
+	if arbiter := p.config.get("arbiter"); arbiter.isSet() {
+		arbiter.fail("is not supported; remove it, and use 1 or 3 masters")
+	}
+
+	fallback := 3
+	if onLibvirt {
+		fallback = 1
+	}
+	masters := p.settings.get("master").get("count").or(master.get("replicas"))
+	switch p.spec.Masters = fallback; {
+	case !masters.isSet():
+	case masters.text() == "1":
+		p.spec.Masters = 1
+	case masters.text() == "3":
+		p.spec.Masters = 3
+	default:
+		masters.fail("is not a supported number of masters; write 1 or 3")
+	}
+	p.spec.Workers = p.settings.get("worker").get("count").or(worker.get("replicas")).number(fallback, 0, MaxWorkers)
+	p.spec.MastersSchedulable = p.spec.Workers == 0
+}

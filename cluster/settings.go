@@ -1,0 +1,73 @@
+package cluster
+
+import (
+	"cmp"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const settingsVersion = "virtshift/v1"
+
+var sha256Digest = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// readSettings reads virtshift.yaml, but for the URI and counts, which install-config has too.
+func (p *parser) readSettings() {
+	s := p.spec
+	if version := p.settings.get("apiVersion"); version.isSet() && version.text() != settingsVersion {
+		version.fail("is not a version that this virtshift reads; write %s, or upgrade virtshift", settingsVersion)
+	}
+	s.StoragePath = p.path(cmp.Or(oneLine(p.settings.get("storagePath")), "/var/lib/libvirt/images"))
+
+	accelerator := p.settings.get("accelerator")
+	s.Accelerator = cmp.Or(Accelerator(accelerator.text()), AcceleratorAuto)
+	if !slices.Contains([]Accelerator{AcceleratorAuto, AcceleratorKVM, AcceleratorEmulation}, s.Accelerator) {
+		accelerator.fail("is not an accelerator; write auto, kvm or emulation")
+	}
+
+	// As in a shell, a name with no slash is looked up in PATH.
+	s.Installer = cmp.Or(oneLine(p.settings.get("installer")), "openshift-install")
+	if strings.Contains(s.Installer, "/") {
+		s.Installer = p.path(s.Installer)
+	}
+	p.readImage(p.settings.get("image"))
+	p.readSizes()
+
+	for _, id := range p.settings.get("skipChecks").items() {
+		if !slices.Contains(CheckIDs(), id.text()) {
+			id.fail("%s", notACheck(id.text()))
+		}
+		s.SkipChecks = append(s.SkipChecks, id.text())
+	}
+}
+
+func (p *parser) readImage(image field) {
+	source, digest := image.get("source"), image.get("sha256")
+	location := strings.TrimPrefix(oneLine(source), "file://")
+	switch parsed, err := url.Parse(location); {
+	case location == "":
+		if digest.text() != "" {
+			source.fail("is required with image.sha256; set it to the image's URL or path")
+		}
+	case !strings.Contains(location, "://"):
+		location = p.path(location)
+	case err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https"):
+		source.fail("is not an http or https URL; write one, or a path")
+	}
+	p.spec.Image = Image{Source: location, SHA256: strings.TrimPrefix(strings.ToLower(digest.text()), "sha256:")}
+	if digest.text() != "" && !sha256Digest.MatchString(p.spec.Image.SHA256) {
+		digest.fail("is not a SHA-256 digest; write the 64 hexadecimal digits that sha256sum prints")
+	}
+}
+
+func (p *parser) path(name string) string {
+	if rest, ok := strings.CutPrefix(name, "~/"); ok && p.Home != "" {
+		return filepath.Join(p.Home, rest)
+	}
+	if filepath.IsAbs(name) {
+		return filepath.Clean(name)
+	}
+	return filepath.Join(p.Dir, name)
+}

@@ -1,0 +1,93 @@
+package cluster
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const (
+	mibPerGiB = 1024
+	// These bounds only catch slips of the finger, and keep sums far from overflow.
+	maxCPUs = 1024
+	maxMiB  = 64 << 20
+
+	smallBootstrapMiB = 8 * mibPerGiB
+	loneMasterCPUs    = 8
+)
+
+var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*(?:([KMGT])I?B?)?$`)
+
+func (p *parser) readSizes() {
+	// The documented minimums.
+	large := Size{CPUs: 4, MemoryMiB: 16 * mibPerGiB, DiskGiB: 100}
+	small := Size{CPUs: 2, MemoryMiB: 8 * mibPerGiB, DiskGiB: 100}
+	bootstrap, master := p.settings.get("bootstrap"), p.settings.get("master")
+	p.spec.Bootstrap = readSize(bootstrap, large)
+	p.spec.Master = readSize(master, large)
+	p.spec.Worker = readSize(p.settings.get("worker"), small)
+	p.spec.source.bootstrapMemorySet = bootstrap.get("memory").isSet()
+	p.spec.source.masterCPUsSet = master.get("cpus").isSet()
+}
+
+func readSize(role field, fallback Size) Size {
+	return Size{
+		CPUs:      role.get("cpus").number(fallback.CPUs, 1, maxCPUs),
+		MemoryMiB: readMiB(role.get("memory"), fallback.MemoryMiB),
+		DiskGiB:   (readMiB(role.get("disk"), fallback.DiskGiB*mibPerGiB) + mibPerGiB - 1) / mibPerGiB,
+	}
+}
+
+// readMiB takes G, GB and GiB alike as powers of two: nobody who writes 16 GB of memory means 14.9 GiB.
+func readMiB(f field, fallback int64) int64 {
+	if !f.isSet() {
+		return fallback
+	}
+	match := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(f.text())))
+	if match == nil {
+		f.fail("is not a size; write a number and a unit, as in 16GiB or 512MiB")
+		return fallback
+	}
+	amount, _ := strconv.ParseFloat(match[1], 64)
+	switch mib := math.Ldexp(amount, 10*(strings.Index("KMGT", match[2])-1)); {
+	case match[2] == "":
+		f.fail("is ambiguous without a unit; write a size such as 16GiB or 16384MiB")
+	case mib < 1 || mib > maxMiB:
+		f.fail("is out of range; write a size from 1MiB to 64TiB")
+	default:
+		return int64(math.Ceil(mib))
+	}
+	return fallback
+}
+
+// Capacity is what a host can give to a cluster. Zero means unknown.
+type Capacity struct {
+	MemoryMiB int64
+	CPUs      int
+}
+
+// Fit bends default sizes to the host, with a note for each change. A size that the user set stays.
+func (s *Spec) Fit(host Capacity) {
+	if s.source == nil {
+		return
+	}
+	if !s.source.bootstrapMemorySet && s.gainsFromSmallBootstrap(host.MemoryMiB) {
+		s.Bootstrap.MemoryMiB = smallBootstrapMiB
+		s.Notes = append(s.Notes, fmt.Sprintf("bootstrap gets %d GiB of memory, so that the cluster fits this host; set bootstrap.memory to choose", smallBootstrapMiB/mibPerGiB))
+	}
+	if !s.source.masterCPUsSet && s.Masters == 1 && s.Master.CPUs < loneMasterCPUs && host.CPUs >= loneMasterCPUs {
+		s.Master.CPUs = loneMasterCPUs
+		s.Notes = append(s.Notes, fmt.Sprintf("the lone master gets %d vCPUs, since this host has them; set master.cpus to choose", loneMasterCPUs))
+	}
+}
+
+// gainsFromSmallBootstrap reports whether only a small bootstrap lets the
+// cluster fit: all at once, or failing that with the workers deferred.
+func (s *Spec) gainsFromSmallBootstrap(availableMiB int64) bool {
+	spare := availableMiB - int64(s.Masters)*s.Master.MemoryMiB
+	workers := int64(s.Workers) * s.Worker.MemoryMiB
+	onlySmallFits := func(room int64) bool { return smallBootstrapMiB <= room && room < s.Bootstrap.MemoryMiB }
+	return onlySmallFits(spare-workers) || (workers <= spare && onlySmallFits(spare))
+}

@@ -1,0 +1,55 @@
+package cluster
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// DecodeText turns a file as an editor saved it, in UTF-8 or UTF-16 and with
+// or without a byte-order mark, into UTF-8 with no mark.
+func DecodeText(data []byte) []byte {
+	// Configs open with an ASCII character, so a zero byte beside it gives UTF-16 away.
+	var unmarked transform.Transformer = transform.Nop
+	switch bytes.IndexByte(data[:min(len(data), 2)], 0) {
+	case 0:
+		unmarked = utf.UTF16(utf.BigEndian, utf.IgnoreBOM).NewDecoder()
+	case 1:
+		unmarked = utf.UTF16(utf.LittleEndian, utf.IgnoreBOM).NewDecoder()
+	}
+	text, _, err := transform.Bytes(utf.BOMOverride(unmarked), data)
+	if err != nil {
+		return data
+	}
+	return text
+}
+
+// cleanLines splits a YAML file into lines, without what editors and web pages
+// add unseen: carriage returns, trailing blanks and no-break spaces in the indentation.
+func cleanLines(data []byte) []string {
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(DecodeText(data))), "\n")
+	for i, line := range lines {
+		line = strings.TrimRight(strings.TrimPrefix(line, "\ufeff"), " \t\u00a0")
+		rest := strings.TrimLeft(line, " \u00a0")
+		lines[i] = strings.Repeat(" ", utf8.RuneCountInString(line[:len(line)-len(rest)])) + rest
+	}
+	return lines
+}
+
+// unreadable says why a line is not text, or nothing. The YAML parser gives no line for these.
+func unreadable(line string) string {
+	if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+		return "is not UTF-8 or UTF-16 text; save the file as UTF-8"
+	}
+	for _, r := range line {
+		if unicode.IsControl(r) && r != '\t' {
+			return fmt.Sprintf("holds the control character %U; delete it", r)
+		}
+	}
+	return ""
+}
