@@ -1,0 +1,108 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// resumable keeps a download's bytes on disk until it ends, so that the next
+// command carries on where an interrupted one stopped.
+type resumable struct {
+	*download
+	part *os.File
+	// kept is what an earlier command fetched.
+	kept *io.SectionReader
+	// broken is set when the disk fills, which need not stop the download.
+	broken bool
+}
+
+func partsDir() (string, error) {
+	cache, err := os.UserCacheDir()
+	return filepath.Join(cache, "virtshift", "downloads"), err
+}
+
+func startDownload(ctx context.Context, src source, events cluster.Sink) stream {
+	d := &download{ctx: ctx, src: src, events: events}
+	// Only a digest can show that old and new bytes belong together.
+	dir, err := partsDir()
+	if len(src.digests) == 0 || err != nil || os.MkdirAll(dir, 0o700) != nil {
+		return d
+	}
+	part, err := lockPart(filepath.Join(dir, src.key+".part"))
+	if err != nil {
+		return d
+	}
+	d.offset, _ = part.Seek(0, io.SeekEnd)
+	return &resumable{download: d, part: part, kept: io.NewSectionReader(part, 0, d.offset)}
+}
+
+// lockPart fails while another command is downloading the same file, for another host.
+func lockPart(path string) (*os.File, error) {
+	part, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(part.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		return nil, errors.Join(err, part.Close())
+	}
+	return part, nil
+}
+
+func (r *resumable) Read(p []byte) (int, error) {
+	if n, err := r.kept.Read(p); n > 0 {
+		return n, nil
+	} else if !errors.Is(err, io.EOF) {
+		return 0, err
+	}
+	n, err := r.download.Read(p)
+	if !r.broken {
+		if _, err := r.part.Write(p[:n]); err != nil {
+			r.broken = true
+			_ = r.part.Truncate(0)
+		}
+	}
+	return n, err
+}
+
+func (r *resumable) finish(err error) error {
+	r.hangUp()
+	badBytes := errors.Is(err, cluster.ErrInvalid)
+	if err == nil || badBytes || errors.Is(err, errStartOver) || r.broken || r.offset == 0 {
+		_ = os.Remove(r.part.Name())
+	}
+	_ = r.part.Close()
+	if badBytes && r.kept.Size() > 0 {
+		return fmt.Errorf("%w: the bytes kept from an earlier download may be at fault", errStartOver)
+	}
+	return err
+}
+
+// RemovePartialDownloads deletes what interrupted commands left on this
+// machine, and returns the bytes freed.
+func RemovePartialDownloads() int64 {
+	dir, err := partsDir()
+	if err != nil {
+		return 0
+	}
+	var freed int64
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) != ".part" {
+			continue
+		}
+		if part, err := lockPart(filepath.Join(dir, entry.Name())); err == nil {
+			if length, _ := part.Seek(0, io.SeekEnd); os.Remove(part.Name()) == nil {
+				freed += length
+			}
+			_ = part.Close()
+		}
+	}
+	return freed
+}

@@ -1,0 +1,92 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// source is a URL, or a file on the machine that runs virtshift.
+type source struct {
+	// location is safe to show: a URL's user and query may be credentials.
+	location, name string
+	url            *url.URL
+	// length and missing describe a file.
+	length  int64
+	missing error
+
+	digests []string
+	// key changes whenever the bytes may have.
+	key string
+}
+
+func newSource(image cluster.Image) (source, error) {
+	src := source{location: strings.TrimPrefix(image.Source, "file://")}
+	for _, digest := range []string{image.SHA256, image.UncompressedSHA256} {
+		if digest != "" {
+			src.digests = append(src.digests, strings.ToLower(digest))
+		}
+	}
+	identity := src.location
+	if strings.Contains(src.location, "://") {
+		parsed, err := url.Parse(src.location)
+		if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+			return source{}, cluster.Invalidf("image.source in virtshift.yaml is neither a path nor a well-formed http or https URL")
+		}
+		src.url, src.location = parsed, parsed.Scheme+"://"+parsed.Host+parsed.EscapedPath()
+	} else if info, err := os.Stat(src.location); err != nil {
+		src.missing = err
+	} else if !info.Mode().IsRegular() {
+		src.missing = fmt.Errorf("%s is not a file", src.location)
+	} else {
+		src.length, identity = info.Size(), fileIdentity(info)
+	}
+	src.name, src.key = path.Base(src.location), shortHash(fmt.Sprint(identity, src.digests))
+	return src, nil
+}
+
+// stream is the bytes of a source.
+type stream interface {
+	io.Reader
+	// length is 0 while it is unknown.
+	length() int64
+	// finish ends the stream, given how reading it ended, and returns the error to report.
+	finish(err error) error
+}
+
+func (src source) open(ctx context.Context, events cluster.Sink) (stream, error) {
+	if src.url != nil {
+		return startDownload(ctx, src, events), nil
+	}
+	err := src.missing
+	if err == nil {
+		var file *os.File
+		if file, err = os.Open(src.location); err == nil {
+			return fileStream{file, src.length}, nil
+		}
+	}
+	return nil, cluster.Invalidf("cannot read the image: %w; check image.source in virtshift.yaml", err)
+}
+
+type fileStream struct {
+	*os.File
+	size int64
+}
+
+func (f fileStream) length() int64 { return f.size }
+
+func (f fileStream) finish(err error) error {
+	_ = f.Close()
+	return err
+}
+
+// refuse makes the error for a source whose bytes are no use.
+func (src source) refuse(fault error) error {
+	return cluster.Invalidf("the image %s %w", src.location, fault)
+}
