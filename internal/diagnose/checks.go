@@ -1,0 +1,157 @@
+package diagnose
+
+// This file holds the tests and subjects of the rule table that words alone cannot express.
+
+import (
+	"bytes"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// firstSeconds is how long DHCP may take after the kernel starts.
+	firstSeconds = 30 * time.Second
+	// Ignition backs off from 200 ms to 5 s, so these are 6 s and 7 minutes.
+	firstAttempts      = 6
+	reasonableAttempts = 90
+	reasonableWait     = 10 * time.Minute
+)
+
+func pastFirstSeconds(l *line) bool {
+	if uptime, known := l.uptime(); known {
+		return uptime >= firstSeconds || !l.has("lookup ")
+	}
+	return !l.has("get error") || l.log.attempt == 0 || l.log.attempt > firstAttempts
+}
+
+// lookupFailedLate tells a failed DNS lookup from other uses of the word.
+func lookupFailedLate(l *line) bool {
+	return (l.has(":53") || l.has("tcp: lookup ")) && pastFirstSeconds(l)
+}
+
+func retriedPastReason(l *line) bool {
+	if workerIsTurnedAway(l) && l.log.turnedAway {
+		return false
+	}
+	uptime, _ := l.uptime()
+	return l.log.attempt >= reasonableAttempts || uptime >= reasonableWait
+}
+
+// workerIsTurnedAway is true of a 500 for a worker: bootstrap answers so until the masters serve.
+func workerIsTurnedAway(l *line) bool { return l.log.fetchesWorker }
+
+// bootedWithoutIgnition needs to know that a boot is the first. Later boots
+// never run Ignition, but by then a node has a name.
+func bootedWithoutIgnition(l *line) bool {
+	return !l.log.sawIgnition && (l.log.options.FirstBoot || l.log.sawKernel && l.has("localhost login:"))
+}
+
+func missingName(l *line) []byte {
+	for _, marker := range []string{"lookup ", "resolve host: ", "can't find ", "host "} {
+		if name := l.wordAfter(marker); name != nil {
+			return name
+		}
+	}
+	return nil
+}
+
+func namesRecord(l *line) bool {
+	name := string(missingName(l))
+	return strings.HasPrefix(name, "api-int.") || strings.HasPrefix(name, "_etcd-server-ssl.") || strings.Contains(name, ".apps.") ||
+		(strings.HasPrefix(name, "etcd-") || strings.Contains(name, "-etcd-")) && !strings.Contains(name, ".svc")
+}
+
+// isAPIName also knows CLUSTER-api.DOMAIN, which the earliest installers used.
+func isAPIName(name []byte) bool {
+	label, _, _ := bytes.Cut(name, []byte("."))
+	return string(label) == "api" || bytes.HasSuffix(label, []byte("-api"))
+}
+
+func hostCannotResolve(l *line) bool {
+	return isAPIName(l.wordAfter("lookup ")) && !l.has("lookup api.openshift.com") && !l.has(".svc") &&
+		(l.has("6443") || l.has("unable to connect to the server") || l.has("kubernetes api"))
+}
+
+// urlHost returns the host and port of the line's first https URL.
+func urlHost(l *line) []byte {
+	host, _, _ := bytes.Cut(l.wordAfter("https://"), []byte("/"))
+	return host
+}
+
+func dialsOutside(l *line) bool {
+	host := urlHost(l)
+	isAPI := isAPIName(host) && bytes.HasSuffix(host, []byte(":6443"))
+	if !isAPI && !bytes.HasPrefix(host, []byte("api-int.")) && !bytes.Contains(host, []byte(".apps.")) {
+		return false
+	}
+	dialled, err := netip.ParseAddrPort(string(l.wordAfter("dial tcp ")))
+	if err != nil || l.has("proxyconnect") {
+		return false
+	}
+	address := dialled.Addr()
+	if network := l.log.analyzer.network; network.IsValid() && address.Is4() {
+		return !network.Contains(address)
+	}
+	// crc forwards its API to loopback on purpose.
+	return !address.IsPrivate() && !l.has(".crc.testing")
+}
+
+func imageName(l *line) []byte {
+	for _, marker := range []string{"docker://", "retrying ", "pulling image ", "pull image ", "unable to pull "} {
+		if name := l.wordAfter(marker); bytes.Contains(name, []byte("/")) {
+			return name
+		}
+	}
+	return nil
+}
+
+func nodeName(l *line) []byte {
+	for _, marker := range []string{"system:node:", `node "`, `node \"`, "nodes ", "node=", "node/", "node "} {
+		if name := l.wordAfter(marker); IsBadNodeName(string(name)) {
+			return name
+		}
+	}
+	return nil
+}
+
+func namesBadNode(l *line) bool { return nodeName(l) != nil }
+
+// IsBadNodeName reports whether a node got no name, or that of the API.
+func IsBadNodeName(name string) bool {
+	label, _, _ := strings.Cut(name, ".")
+	return slices.Contains([]string{"localhost", "api", "api-int"}, label)
+}
+
+func operatorName(l *line) []byte {
+	if name := l.wordAfter("cluster operator "); name != nil {
+		return name
+	}
+	if name := l.wordAfter("still updating: "); name != nil {
+		return name
+	}
+	return l.wordAfter("cluster operators ")
+}
+
+func namesCoreOperator(l *line) bool { return !NeedsWorkers(string(operatorName(l))) }
+
+// slowness weighs one of etcd's complaints. It makes them from 100 ms up.
+func slowness(l *line) int {
+	for _, marker := range []string{`"took":`, "took too long ("} {
+		if delay, err := time.ParseDuration(string(l.wordAfter(marker))); err == nil && delay < 500*time.Millisecond {
+			return 1
+		}
+	}
+	// Older releases add this line to each late heartbeat.
+	if l.has("server is likely overloaded") || l.has("readindex") {
+		return 1
+	}
+	return 2
+}
+
+// lastEndpointHealed is true when the member that was last reported unhealthy
+// is the one that is healthy now. A round lists the healthy members too.
+func lastEndpointHealed(l *line) bool {
+	return l.log.sickEndpoint == "" || l.log.sickEndpoint == string(urlHost(l))
+}

@@ -1,0 +1,64 @@
+package diagnose
+
+import (
+	"bytes"
+	"net/netip"
+)
+
+// logContext is what earlier lines of a log say about later ones.
+type logContext struct {
+	// attempt is the number of Ignition's latest request.
+	attempt int
+	// fetchesWorker says that it was for a worker's config, and turnedAway that the last answer was 500.
+	fetchesWorker, turnedAway bool
+	sawKernel, sawIgnition    bool
+	// inConfigDump is true within the config that Ignition prints when it
+	// fails. It holds secrets, and scripts that contain error messages.
+	inConfigDump bool
+	sickEndpoint string
+	// expectsNetwork is true between "machineNetwork:" and its "cidr:".
+	expectsNetwork bool
+
+	table  tableKind
+	object object
+}
+
+func contextCues() []cue {
+	return append(tableCues(), []cue{
+		{says("attempt #"), func(l *line) {
+			l.log.attempt, _ = number(l.wordAfter("attempt #"))
+			l.log.fetchesWorker = l.has("/config/") && !l.has("/config/master")
+		}},
+		{says("get result:|get error"), func(l *line) { l.log.turnedAway = l.has("internal server error") }},
+		{says("] linux version |seabios (version"), noteBoot},
+		{says("ignition[|ignition (|ignition 2.|ignition v|ignition finished|ignition.firstboot|(this boot)"), func(l *line) { l.log.sawIgnition = true }},
+		{says("full config:"), func(l *line) { l.log.inConfigDump = true }},
+		{says("ignition failed|ignition has failed|emergency mode"), func(l *line) { l.log.inConfigDump = false }},
+		{says(":2379 is unhealthy"), func(l *line) { l.log.sickEndpoint = string(urlHost(l)) }},
+		{says("machinenetwork|machinecidr|machine network"), func(l *line) { l.log.expectsNetwork = !noteNetwork(l) }},
+		{says(" cidr: "), func(l *line) { l.log.expectsNetwork = l.log.expectsNetwork && !noteNetwork(l) }},
+		{says("clusternetwork|servicenetwork"), func(l *line) { l.log.expectsNetwork = false }},
+		{says(`apiversion:|"apiversion"|name:   |conditions:|"conditions"|kind: cluster|kind: machine|kind: node`), func(l *line) { l.log.object.open() }},
+	}...)
+}
+
+func noteBoot(l *line) {
+	g := l.log
+	g.logContext = logContext{sawKernel: true, sawIgnition: g.sawIgnition}
+	if g.options.Console {
+		g.analyzer.drop(func(s *sighting) bool { return s.log == g })
+	}
+}
+
+// noteNetwork takes the line's first IPv4 subnet for the machine network, unless that is known.
+func noteNetwork(l *line) bool {
+	for word := range bytes.FieldsFuncSeq(l.text, func(c rune) bool { return c != '.' && c != '/' && (c < '0' || c > '9') }) {
+		if network, err := netip.ParsePrefix(string(word)); err == nil {
+			if !l.log.analyzer.network.IsValid() {
+				l.log.analyzer.network = network
+			}
+			return true
+		}
+	}
+	return false
+}
