@@ -1,0 +1,110 @@
+package ignition
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/redact"
+)
+
+const (
+	// queryTimeout is for commands that only print what the binary holds.
+	queryTimeout = time.Minute
+	// exitInvalidConfig is the installer's status for a config that it refuses, from about 4.11.
+	exitInvalidConfig = 3
+	maxErrorLines     = 10
+)
+
+// Installer is an openshift-install binary.
+type Installer struct {
+	Path    string
+	Release cluster.Release
+}
+
+// FindInstaller takes a path, or a name to look up in PATH, and asks the binary for its release.
+func FindInstaller(ctx context.Context, name string) (*Installer, error) {
+	path, err := exec.LookPath(name)
+	switch {
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return nil, cluster.Invalidf("the installer %s was not found; put your release's openshift-install in PATH, or set installer in virtshift.yaml", name)
+	case err != nil:
+		return nil, cluster.Invalidf("the installer cannot be run (%w); make it executable with chmod +x, or set installer in virtshift.yaml", err)
+	}
+	installer := &Installer{Path: path}
+	output, err := installer.query(ctx, "version")
+	if err != nil {
+		return nil, err
+	}
+	if installer.Release, err = cluster.ParseRelease(string(output)); err != nil {
+		return nil, fmt.Errorf("%s version: %w; set installer in virtshift.yaml to your release's openshift-install", path, err)
+	}
+	if architecture := installer.Release.Architecture; architecture != "" && architecture != "amd64" {
+		return nil, cluster.Invalidf("%s installs the %s architecture, which is not supported; use the installer of the x86_64 release", path, architecture)
+	}
+	return installer, nil
+}
+
+// ReleaseImage is the pull spec that Generate would put in the assets.
+func (i *Installer) ReleaseImage() string {
+	return cmp.Or(os.Getenv("OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE"), i.Release.Image)
+}
+
+func (i *Installer) query(ctx context.Context, args ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, queryTimeout, fmt.Errorf("no answer in %s; run it yourself to see why", queryTimeout))
+	defer cancel()
+	return i.run(ctx, nil, args...)
+}
+
+// run returns the installer's standard output. Its errors quote the offending
+// value, secrets included, so they pass through the redactor.
+func (i *Installer) run(ctx context.Context, secrets *redact.Redactor, args ...string) ([]byte, error) {
+	var stdout, stderr bytes.Buffer
+	command := exec.CommandContext(ctx, i.Path, args...)
+	command.Stdout, command.Stderr = &stdout, &stderr
+	// A wrapper script's child outlives it, and holds the pipes open.
+	command.WaitDelay = time.Second
+	err := command.Run()
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
+		return stdout.Bytes(), nil
+	}
+	name := i.Path + " " + strings.Join(args[:min(len(args), 2)], " ")
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("%s: %w", name, context.Cause(ctx))
+	}
+	said := errorLines(secrets.String(redact.StripControl(cmp.Or(stderr.String(), stdout.String()))))
+	if command.ProcessState.ExitCode() == exitInvalidConfig || refusedConfig.MatchString(said) {
+		return nil, cluster.Invalidf("%s refused the config; correct install-config.yaml and try again:%s", name, said)
+	}
+	return nil, fmt.Errorf("%s failed (%w)%s", name, err, said)
+}
+
+var (
+	errorLevel    = regexp.MustCompile(`level=(error|fatal)|^(ERROR|FATAL)`)
+	refusedConfig = regexp.MustCompile(`invalid \\?"install-config.yaml|failed to unmarshal install-config|failed to upconvert install config`)
+)
+
+// errorLines keeps the log from its first error on, or failing that its end.
+func errorLines(log string) string {
+	var lines []string
+	seenError := false
+	for line := range strings.Lines(strings.TrimSpace(log)) {
+		if !seenError && errorLevel.MatchString(line) {
+			seenError, lines = true, nil
+		}
+		lines = append(lines, "\n  "+strings.TrimSpace(line))
+	}
+	if seenError {
+		return strings.Join(lines[:min(len(lines), maxErrorLines)], "")
+	}
+	return strings.Join(lines[max(len(lines)-maxErrorLines, 0):], "")
+}

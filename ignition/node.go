@@ -1,0 +1,102 @@
+package ignition
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+const (
+	hostnamePath = "/etc/hostname"
+	// A guest's read of fw_cfg takes time quadratic in the size, so halving a large config quarters it.
+	largeConfigBytes = 32 << 10
+)
+
+// NodeConfig is the node's own config: its role's, in the same spec version, with its hostname.
+func (a *Assets) NodeConfig(plan cluster.Plan, node cluster.Node) ([]byte, error) {
+	role, ok := a.configs[node.Role]
+	if !ok {
+		return nil, fmt.Errorf("%s has the unknown role %q", node.Name, node.Role)
+	}
+	data, err := role.withHostname(plan.Hostname(node))
+	if err != nil {
+		return nil, fmt.Errorf("making the Ignition config of %s: %w", node.Name, err)
+	}
+	return data, nil
+}
+
+func (c *config) withHostname(hostname string) ([]byte, error) {
+	hostnameFile := file{Path: hostnamePath, Mode: 0o644, Contents: resource{Source: "data:," + hostname + "%0A"}}
+	if isSpec2(c.version) {
+		hostnameFile.Filesystem = "root"
+	} else {
+		hostnameFile.Overwrite = true
+	}
+	// The config gets the hostname even when it is then wrapped: what a child says overrides its parent.
+	plain, err := setFile(c.raw, hostnameFile)
+	if err != nil {
+		return nil, err
+	}
+	child := inline(plain)
+	// Configs can be merged compressed from spec 3.1 on.
+	if len(plain) > largeConfigBytes && !isSpec2(c.version) && c.version != "3.0.0" {
+		if child, err = compressed(plain); err != nil {
+			return nil, err
+		}
+	}
+	// A replaced config loses its files, so there the hostname needs a parent to stand in.
+	if !c.replaced && len(child.Source) >= len(plain) {
+		return plain, nil
+	}
+	return setFile(c.parentOf(child), hostnameFile)
+}
+
+func (c *config) parentOf(child resource) []byte {
+	verb := "merge"
+	if isSpec2(c.version) {
+		verb = "append"
+	}
+	return encode(object{"ignition": encode(object{
+		"version": encode(c.version),
+		"config":  encode(object{verb: encode([]resource{child})}),
+	})})
+}
+
+// setFile adds a file to a config, in place of any file or link with its path.
+func setFile(raw []byte, f file) ([]byte, error) {
+	top, storage := object{}, object{}
+	var files, links []json.RawMessage
+	if err := errors.Join(json.Unmarshal(raw, &top), top.take("storage", &storage), storage.take("files", &files), storage.take("links", &links)); err != nil {
+		return nil, err
+	}
+	hasPath := func(entry json.RawMessage) bool {
+		var other struct{ Path string }
+		return json.Unmarshal(entry, &other) == nil && other.Path == f.Path
+	}
+	storage["files"] = encode(append(slices.DeleteFunc(files, hasPath), encode(f)))
+	if links != nil {
+		storage["links"] = encode(slices.DeleteFunc(links, hasPath))
+	}
+	top["storage"] = encode(storage)
+	return encode(top), nil
+}
+
+func inline(data []byte) resource {
+	return resource{Source: "data:;base64," + base64.StdEncoding.EncodeToString(data)}
+}
+
+func compressed(data []byte) (resource, error) {
+	var packed bytes.Buffer
+	writer := gzip.NewWriter(&packed)
+	_, err := writer.Write(data)
+	err = errors.Join(err, writer.Close())
+	r := inline(packed.Bytes())
+	r.Compression = "gzip"
+	return r, err
+}

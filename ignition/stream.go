@@ -1,0 +1,59 @@
+package ignition
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+const setImage = "set image.source in virtshift.yaml to the URL or path of the release's CoreOS image for QEMU"
+
+// Image is the spec's boot image, or else the one that the installer's stream metadata names.
+func (i *Installer) Image(ctx context.Context, spec *cluster.Spec) (cluster.Image, error) {
+	if spec.Image.Source != "" {
+		return spec.Image, nil
+	}
+	if !i.Release.AtLeast(4, 8) {
+		return cluster.Image{}, cluster.Invalidf("the installer of %s cannot name its boot image, since stream metadata came with 4.8; %s", i.Release, setImage)
+	}
+	args := []string{"coreos", "print-stream-json"}
+	if spec.OSImageStream != "" {
+		args = append(args, "--stream="+spec.OSImageStream)
+	}
+	metadata, err := i.query(ctx, args...)
+	if err != nil {
+		return cluster.Image{}, fmt.Errorf("%w\nto do without it, %s", err, setImage)
+	}
+	image, err := parseStream(metadata)
+	if err != nil {
+		return cluster.Image{}, cluster.Invalidf("the stream metadata of %s %w; %s", i.Path, err, setImage)
+	}
+	return image, nil
+}
+
+func parseStream(metadata []byte) (cluster.Image, error) {
+	type artifact struct {
+		Formats map[string]struct {
+			Disk struct {
+				Location, SHA256   string
+				UncompressedSHA256 string `json:"uncompressed-sha256"`
+			}
+		}
+	}
+	var stream struct {
+		Architectures map[string]struct{ Artifacts struct{ QEMU artifact } }
+	}
+	if err := json.Unmarshal(metadata, &stream); err != nil {
+		return cluster.Image{}, fmt.Errorf("cannot be read (%w)", err)
+	}
+	// RHEL and CentOS Stream CoreOS come as gzip, and Fedora CoreOS as xz.
+	for _, format := range []string{"qcow2.gz", "qcow2.zst", "qcow2.xz", "qcow2"} {
+		if disk := stream.Architectures["x86_64"].Artifacts.QEMU.Formats[format].Disk; disk.Location != "" {
+			return cluster.Image{Source: disk.Location, SHA256: disk.SHA256, UncompressedSHA256: disk.UncompressedSHA256}, nil
+		}
+	}
+	return cluster.Image{}, errors.New("names no qcow2 image for QEMU on x86_64")
+}

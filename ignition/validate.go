@@ -1,0 +1,81 @@
+package ignition
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	upstream "github.com/coreos/ignition/v2/config"
+	upstreamerrors "github.com/coreos/ignition/v2/config/shared/errors"
+)
+
+func isSpec2(version string) bool {
+	return slices.Contains([]string{"2.0.0", "2.1.0", "2.2.0", "2.3.0", "2.4.0"}, version)
+}
+
+// validate decodes a config that Ignition would accept. No error quotes a file's contents.
+func validate(raw []byte) (document, error) {
+	var doc document
+	if err := json.Unmarshal(raw, &doc); err != nil {
+		return doc, describeJSON(raw, err)
+	}
+	switch version := doc.Ignition.Version; {
+	case version == "":
+		return doc, errors.New("has no ignition.version, so it is not an Ignition config; make it with openshift-install or butane")
+	case isSpec2(version):
+		return doc, validateSpec2(doc)
+	}
+	_, report, err := upstream.Parse(raw)
+	if errors.Is(err, upstreamerrors.ErrUnknownVersion) || errors.Is(err, upstreamerrors.ErrInvalidVersion) {
+		return doc, fmt.Errorf("has ignition.version %.40q, which virtshift does not know; use a spec from 2.0.0 to 2.4.0 or from 3.0.0 to 3.5.0", doc.Ignition.Version)
+	}
+	if err == nil {
+		return doc, nil
+	}
+	var problems []string
+	for _, entry := range report.Entries {
+		if entry.Kind.IsFatal() {
+			problems = append(problems, entry.String())
+		}
+	}
+	return doc, rejected(problems)
+}
+
+// validateSpec2 applies that spec's rules for files. Today's coreos/ignition reads spec 3 only.
+func validateSpec2(doc document) error {
+	var problems []string
+	if len(doc.Ignition.Config.Merge) > 0 {
+		problems = append(problems, "ignition.config.merge belongs to spec 3, and spec 2 says append")
+	}
+	for i, f := range doc.Storage.Files {
+		if f.Filesystem == "" {
+			problems = append(problems, fmt.Sprintf("storage.files.%d: no filesystem specified", i))
+		}
+		if !path.IsAbs(f.Path) {
+			problems = append(problems, fmt.Sprintf("storage.files.%d: path not absolute", i))
+		}
+	}
+	if problems == nil {
+		return nil
+	}
+	return rejected(problems)
+}
+
+func rejected(problems []string) error {
+	return fmt.Errorf("is not a valid Ignition config (%s); correct it or make it again", strings.Join(problems, "; "))
+}
+
+func describeJSON(raw []byte, err error) error {
+	line := func(offset int64) int { return 1 + bytes.Count(raw[:min(int(offset), len(raw))], []byte("\n")) }
+	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mistyped.Field != "" {
+		return rejected([]string{fmt.Sprintf("line %d: %s cannot be a JSON %s", line(mistyped.Offset), mistyped.Field, mistyped.Value)})
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && bytes.HasPrefix(bytes.TrimSpace(raw), []byte("{")) {
+		return fmt.Errorf("is not valid JSON (line %d: %w); if it was cut short, copy or make it again", line(syntax.Offset), err)
+	}
+	return errors.New("is not a JSON object, so it is not an Ignition config; make it with openshift-install or butane")
+}
