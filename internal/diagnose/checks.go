@@ -39,6 +39,26 @@ func retriedPastReason(l *line) bool {
 	return l.log.attempt >= reasonableAttempts || uptime >= reasonableWait
 }
 
+// fetchedPastReason reads systemd's "(33min 29s / no limit)" or "(1h 3min 3s / no limit)".
+func fetchedPastReason(l *line) bool {
+	waited, err := time.ParseDuration(strings.TrimSuffix(string(l.wordAfter("(fetch) (")), "in"))
+	return err == nil && waited >= reasonableWait && !l.log.turnedAway
+}
+
+func restartedOften(l *line) bool {
+	restarts, _ := number(l.wordAfter("counter is at "))
+	return restarts >= 5
+}
+
+// waitedPastReason is true once a log has waited as long as the installer would.
+func waitedPastReason(l *line) bool {
+	stamp, known := l.timeOfDay()
+	if known && l.log.waitingSince == 0 {
+		l.log.waitingSince = stamp
+	}
+	return known && stamp-l.log.waitingSince >= 20*time.Minute
+}
+
 // workerIsTurnedAway is true of a 500 for a worker: bootstrap answers so until the masters serve.
 func workerIsTurnedAway(l *line) bool { return l.log.fetchesWorker }
 

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"bytes"
 	"net/netip"
+	"time"
 )
 
 // logContext is what earlier lines of a log say about later ones.
@@ -16,6 +17,8 @@ type logContext struct {
 	// fails. It holds secrets, and scripts that contain error messages.
 	inConfigDump bool
 	sickEndpoint string
+	// waitingSince is the time of day at which the present wait for the API first failed.
+	waitingSince time.Duration
 	// expectsNetwork is true between "machineNetwork:" and its "cidr:".
 	expectsNetwork bool
 
@@ -32,6 +35,7 @@ func contextCues() []cue {
 		{says("get result:|get error"), func(l *line) { l.log.turnedAway = l.has("internal server error") }},
 		{says("] linux version |seabios (version"), noteBoot},
 		{says("ignition[|ignition (|ignition 2.|ignition v|ignition finished|ignition.firstboot|(this boot)"), func(l *line) { l.log.sawIgnition = true }},
+		{says("waiting up to "), func(l *line) { l.log.waitingSince = 0 }},
 		{says("full config:"), func(l *line) { l.log.inConfigDump = true }},
 		{says("ignition failed|ignition has failed|emergency mode"), func(l *line) { l.log.inConfigDump = false }},
 		{says(":2379 is unhealthy"), func(l *line) { l.log.sickEndpoint = string(urlHost(l)) }},

@@ -107,7 +107,8 @@ func stallsAnd(ids ...string) []string { return slices.Concat(ids, stalls) }
 // Milestones of an install. Each shows that what it needed was in order.
 var (
 	installed    = says("install complete!|cluster is initialized")
-	bootstrapped = says("safe to remove the bootstrap|bootkube.service complete|bootstrap status: complete|destroying the bootstrap resources")
+	bootstrapped = says("safe to remove the bootstrap|bootkube.service complete|bootstrap status: complete|destroying the bootstrap resources|" +
+		"control plane components successfully started")
 	apiUp        = says("api v1.", " up")
 	configServed = says("get result: ok")
 	ignitionDone = says("user-provided config was applied|user provided config was applied|files passed")

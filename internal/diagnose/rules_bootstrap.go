@@ -49,6 +49,7 @@ var bootstrapRules = []rule{
 			{line: says("system:node:localhost|system:node:api").when(namesBadNode), subject: nodeName, grace: time.Minute},
 			{line: says(`node "localhost|node \"localhost|nodes "localhost|nodes \"localhost|node="localhost|node localhost|node/localhost|`+
 				`node "api|node \"api|nodes "api|nodes \"api|node="api|node api|node/api`, "regist|not found|forbidden").when(namesBadNode), subject: nodeName, grace: time.Minute},
+			{line: says("node-valid-hostname.service", "failed|timed out"), grace: time.Minute},
 			{fact: NodeMisnamed, about: "a Node is called localhost, api or api-int"},
 		},
 		recovery: []phrase{says("successfully registered node").unless(`localhost|"api| api`), bootstrapped, installed},
@@ -93,6 +94,7 @@ var bootstrapRules = []rule{
 		explains: stalls[2:],
 		signals: []signal{
 			{line: says("attempt #", "/config/").when(retriedPastReason), subject: urlHost, about: "Ignition is at its 90th attempt, or has tried for ten minutes"},
+			{line: says("a start job is running for ignition", "(fetch)").when(fetchedPastReason), about: "systemd has waited ten minutes for Ignition's fetch"},
 			{line: says("get error", "22623"), repeats: never},
 			{fact: ConfigServerDown, atTimeout: true, about: "the API answers during bootstrap, and port 22623 does not"},
 		},

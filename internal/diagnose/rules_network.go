@@ -17,7 +17,7 @@ const (
 var (
 	leaseTaken = says("dhcpack|state changed new lease|-> bound|lease of |dhcpv4 address|bound to ", "dhcp|obtained|renewal")
 	// A line that got as far as an address or an answer had its name resolved.
-	nameResolved = says("get error|get result:").unless("lookup ")
+	nameResolved = says("get error|get result:", "get result:|connect: |i/o timeout|: eof|x509").unless("lookup ")
 	// These two come from a server, so TLS to it worked.
 	answered = says("get result:|the server could not find the requested resource")
 )
