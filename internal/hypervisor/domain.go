@@ -113,3 +113,10 @@ func (c *Client) RemoveDomain(ctx context.Context, d Domain) error {
 	// A start that a killed command left in the daemon's queue may have come in between.
 	return c.ForceOffDomain(ctx, d)
 }
+
+// UpdateLiveInterface changes where a running domain's interface is plugged in.
+func (c *Client) UpdateLiveInterface(ctx context.Context, d Domain, nic *libvirtxml.DomainInterface) error {
+	return wrap(c.putXML(ctx, nic, func(l *libvirt.Libvirt, xml string) error {
+		return l.DomainUpdateDeviceFlags(d.ref(), xml, libvirt.DomainDeviceModifyLive)
+	}), "reconnecting domain", d.Name)
+}

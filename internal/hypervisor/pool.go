@@ -82,12 +82,11 @@ func (c *Client) RefreshPool(ctx context.Context, p Pool) error {
 
 // RemovePool stops and undefines a pool. Its directory is removed only if it is empty.
 func (c *Client) RemovePool(ctx context.Context, p Pool) error {
-	err := c.whenPoolIdle(ctx, func(l *libvirt.Libvirt) error { return l.StoragePoolDestroy(p.ref()) })
-	if err := ignoreGone(err); err != nil {
-		return wrap(err, "stopping pool", p.Name)
+	if err := c.StopPool(ctx, p); err != nil {
+		return err
 	}
 	// This is rmdir, so a system error means that the directory is gone or holds somebody else's files.
-	err = c.do(ctx, func(l *libvirt.Libvirt) error { return l.StoragePoolDelete(p.ref(), 0) })
+	err := c.do(ctx, func(l *libvirt.Libvirt) error { return l.StoragePoolDelete(p.ref(), 0) })
 	if err := ignoreAbsent(err); err != nil && !hasCode(err, libvirt.ErrSystemError) {
 		return wrap(err, "removing the directory of pool", p.Name)
 	}
@@ -110,4 +109,19 @@ func (c *Client) whenPoolIdle(ctx context.Context, call func(*libvirt.Libvirt) e
 		}
 		return true, err
 	})
+}
+
+// ViewDirectory makes a transient pool of a directory that exists, which is the
+// only way for an ordinary user to reach files that libvirt keeps as root.
+func (c *Client) ViewDirectory(ctx context.Context, p Pool, dir string) error {
+	definition := &libvirtxml.StoragePool{Type: "dir", Name: p.Name, UUID: p.UUID.String(), Target: &libvirtxml.StoragePoolTarget{Path: dir}}
+	return wrap(c.putXML(ctx, definition, func(l *libvirt.Libvirt, xml string) error {
+		_, err := l.StoragePoolCreateXML(xml, 0)
+		return err
+	}), "opening directory", dir)
+}
+
+// StopPool deactivates a pool, and so ends a transient one. No file is touched.
+func (c *Client) StopPool(ctx context.Context, p Pool) error {
+	return wrap(ignoreGone(c.whenPoolIdle(ctx, func(l *libvirt.Libvirt) error { return l.StoragePoolDestroy(p.ref()) })), "stopping pool", p.Name)
 }

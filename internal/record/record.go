@@ -25,7 +25,7 @@ type Record struct {
 	// removed, and scaling changes its workers.
 	Plan cluster.Plan `json:"plan"`
 	// Stage is what up was last asked for. Reached is the furthest stage seen
-	// since a node was last started.
+	// since a node was last powered on.
 	Stage   cluster.Stage `json:"stage"`
 	Reached cluster.Stage `json:"reached,omitempty"`
 
@@ -43,10 +43,11 @@ type Record struct {
 	Emulated bool `json:"emulated,omitempty"`
 	// Assets is the fingerprint of the Ignition files that the nodes were given.
 	Assets string `json:"assets,omitempty"`
+	// CertificatesExpire is when the short-lived certificates in those files run out.
+	CertificatesExpire time.Time `json:"certificatesExpire,omitzero"`
 
-	// ConfiguredWorkers is the count in the user's files at the last up, which a scale overrides.
-	ConfiguredWorkers int          `json:"configuredWorkers"`
-	WorkerSize        cluster.Size `json:"workerSize"`
+	// Config is what the user's files said at the last up.
+	Config Config `json:"config"`
 	// WorkersDeferred says that workers start only once bootstrap is gone.
 	WorkersDeferred bool `json:"workersDeferred,omitempty"`
 	// Removing says that down has begun, so what is left cannot be built upon.
@@ -66,6 +67,8 @@ type Machine struct {
 	Disk string `json:"disk"`
 	// Booted is set before the node first starts. From then on its disk holds state.
 	Booted bool `json:"booted,omitempty"`
+	// Started is when we last powered the node on. What the API says of it from before then is stale.
+	Started time.Time `json:"started,omitzero"`
 }
 
 // Snapshot is the whole cluster at one moment.
@@ -84,14 +87,16 @@ type SnapshotNode struct {
 	Memory string `json:"memory,omitempty"`
 }
 
-// New starts the record of a cluster whose pool is a directory under storagePath.
-func New(plan cluster.Plan, dir, storagePath string) *Record {
+// New starts the record of the cluster that a directory's spec and plan describe.
+func New(spec *cluster.Spec, plan cluster.Plan, dir string) *Record {
 	id := uuid.New()
 	return &Record{
 		UUID: id, Dir: dir, Created: time.Now().UTC().Truncate(time.Second), Plan: plan,
+		Config:   ConfigOf(spec),
+		Emulated: spec.Accelerator == cluster.AcceleratorEmulation,
 		PoolUUID: uuid.New(),
 		// The suffix keeps us out of any directory that exists already.
-		PoolPath: path.Join(storagePath, plan.Name+"-"+id.String()[:8]),
+		PoolPath: path.Join(spec.StoragePath, plan.Name+"-"+id.String()[:8]),
 		Volumes:  []string{},
 		Machines: map[string]Machine{},
 	}

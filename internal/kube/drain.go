@@ -1,0 +1,68 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+)
+
+// SetSchedulable cordons or uncordons a node. An absent one is success.
+func (c *Client) SetSchedulable(ctx context.Context, node string, schedulable bool) error {
+	patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t}}`, !schedulable)
+	err := Nodes.Using(c, func(api dynamic.ResourceInterface) error {
+		_, err := api.Patch(ctx, node, types.MergePatchType, patch, metav1.PatchOptions{})
+		return err
+	})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("marking node %s: %w", node, err)
+	}
+	return nil
+}
+
+// Evict asks once for each of a node's pods to leave, and describes those that
+// are still there. Like `oc adm drain`, it passes over pods that belong to the
+// node: those of daemon sets, and static ones.
+func (c *Client) Evict(ctx context.Context, node string) (remaining []string, err error) {
+	pods, err := Pods.Where("spec.nodeName="+node).List(ctx, c)
+	if err != nil {
+		return nil, fmt.Errorf("listing the pods on %s: %w", node, err)
+	}
+	for _, pod := range pods {
+		owner := metav1.GetControllerOf(&pod)
+		if pod.Annotations[corev1.MirrorPodAnnotationKey] != "" || owner != nil && owner.Kind == "DaemonSet" {
+			continue
+		}
+		description := pod.Namespace + "/" + pod.Name
+		if pod.DeletionTimestamp == nil {
+			if err := c.evict(ctx, pod); err != nil && !apierrors.IsNotFound(err) {
+				description += " (" + err.Error() + ")"
+			}
+		}
+		remaining = append(remaining, description)
+	}
+	return remaining, nil
+}
+
+// evict honours disruption budgets, which deleting the pod would not.
+func (c *Client) evict(ctx context.Context, pod corev1.Pod) error {
+	return Pods.In(pod.Namespace).Using(c, func(api dynamic.ResourceInterface) (err error) {
+		// policy/v1 came with 4.9; older servers call it a bad request.
+		for _, version := range []string{"policy/v1", "policy/v1beta1"} {
+			eviction := &unstructured.Unstructured{}
+			eviction.SetAPIVersion(version)
+			eviction.SetKind("Eviction")
+			eviction.SetNamespace(pod.Namespace)
+			eviction.SetName(pod.Name)
+			if _, err = api.Create(ctx, eviction, metav1.CreateOptions{}, "eviction"); !apierrors.IsBadRequest(err) {
+				break
+			}
+		}
+		return err
+	})
+}

@@ -1,0 +1,75 @@
+package kube
+
+import (
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// The resources that virtshift reads.
+var (
+	Nodes      = resource[corev1.Node]("", "v1", "nodes")
+	Pods       = resource[corev1.Pod]("", "v1", "pods")
+	ConfigMaps = resource[corev1.ConfigMap]("", "v1", "configmaps")
+	Secrets    = resource[corev1.Secret]("", "v1", "secrets")
+	CSRs       = Resource[certificatesv1.CertificateSigningRequest]{
+		GroupVersionResource: certificatesv1.SchemeGroupVersion.WithResource("certificatesigningrequests"),
+		OldVersion:           "v1beta1", // Up to 4.5.
+	}
+
+	ClusterVersions    = resource[Operator]("config.openshift.io", "v1", "clusterversions")
+	ClusterOperators   = resource[Operator]("config.openshift.io", "v1", "clusteroperators")
+	Etcds              = resource[Operator]("operator.openshift.io", "v1", "etcds")
+	MachineConfigPools = resource[MachineConfigPool]("machineconfiguration.openshift.io", "v1", "machineconfigpools")
+	Routes             = resource[Route]("route.openshift.io", "v1", "routes")
+)
+
+func resource[T any](group, version, plural string) Resource[T] {
+	return Resource[T]{GroupVersionResource: schema.GroupVersionResource{Group: group, Version: version, Resource: plural}}
+}
+
+// Conditions are the status conditions of an OpenShift object.
+type Conditions []metav1.Condition
+
+// Get returns a condition, which has an empty Status if the object lacks it.
+func (c Conditions) Get(kind string) metav1.Condition {
+	for _, condition := range c {
+		if condition.Type == kind {
+			return condition
+		}
+	}
+	return metav1.Condition{Type: kind}
+}
+
+// True reports whether a condition is present and true.
+func (c Conditions) True(kind string) bool { return c.Get(kind).Status == metav1.ConditionTrue }
+
+// Operator is what we read of a ClusterVersion, a ClusterOperator or an operator's own object.
+type Operator struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		Conditions Conditions `json:"conditions"`
+		// Desired is a ClusterVersion's release.
+		Desired struct {
+			Version string `json:"version"`
+		} `json:"desired"`
+	} `json:"status"`
+}
+
+// MachineConfigPool is a group of nodes that share a configuration.
+type MachineConfigPool struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Status            struct {
+		Conditions          Conditions `json:"conditions"`
+		MachineCount        int        `json:"machineCount"`
+		UpdatedMachineCount int        `json:"updatedMachineCount"`
+	} `json:"status"`
+}
+
+// Route is a name under *.apps.
+type Route struct {
+	Spec struct {
+		Host string `json:"host"`
+	} `json:"spec"`
+}
