@@ -1,0 +1,55 @@
+package e2e
+
+import (
+	"strings"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// inventoryScript lists all that a cluster can leave on a host. It leaves out
+// what is meant to outlive down: the pool of base images, and the log that
+// libvirt itself keeps of each domain.
+const inventoryScript = `
+virsh --quiet --connect qemu:///system 'list --all --name; net-list --all --name; pool-list --all --name' | sed -n 's/^\(\S\+\).*/object \1/p'
+ls /sys/class/net | sed "s/^/link /"
+ps -e -o comm= | sed -n 's/^\(qemu\|dnsmasq\)/process &/p'
+find /var/lib/libvirt/images /dev/shm /etc/libvirt/qemu /etc/libvirt/storage /run/libvirt/qemu /run/libvirt/network \
+	/run/libvirt/storage /var/lib/libvirt/dnsmasq /var/lib/libvirt/qemu ! -type d ! -name driver.pid ! -name autostarted 2>/dev/null || true
+find /var/lib/libvirt/images -mindepth 1 -type d`
+
+// inventory lists the host's libvirt objects, with their links, processes and files, a line each.
+func (h *testHost) inventory() (lines []string) {
+	h.t.Helper()
+	for line := range strings.Lines(h.Sh(h.t, "("+inventoryScript+") | sort")) {
+		if line = strings.TrimSpace(line); !strings.Contains(line, "virtshift-images") {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// expectInventory fails the test unless the host holds just what it did when want was taken.
+func (h *testHost) expectInventory(want []string) {
+	h.t.Helper()
+	if diff := cmp.Diff(want, h.inventory()); diff != "" {
+		h.t.Fatalf("the host differs (-want +got):\n%s", diff)
+	}
+}
+
+// expectNothingLeft fails the test unless the host is as empty as a new one.
+func (h *testHost) expectNothingLeft() {
+	h.t.Helper()
+	h.expectInventory([]string{"link eth0", "link lo"})
+}
+
+// checksums describes every file under dir, so that two calls show any change.
+func (h *testHost) checksums(dir string) string {
+	h.t.Helper()
+	return h.Must(h.t, "sh", "-ec", `cd "$0"; find . -printf '%p %m %u\n' -type f -exec sha256sum {} \; | sort`, dir)
+}
+
+// runningDomains lists the names of the domains that run, sorted.
+func (h *testHost) runningDomains() []string {
+	h.t.Helper()
+	return strings.Fields(h.Sh(h.t, "virsh --connect qemu:///system list --state-running --name | sort"))
+}
