@@ -93,7 +93,6 @@ func (s Store) sweep(ctx context.Context) (catalog, error) {
 	}
 	debris := slices.DeleteFunc(slices.Collect(maps.Keys(c.volumes)), func(id imageID) bool { return c.withID(id) != nil })
 	// Debris that cannot be shown to be unused, or removed, is no reason to stop; prune reports it.
-	s.Events = nil
 	if entries, err := s.describe(ctx, c, debris); err == nil {
 		_, _ = s.removeUnused(ctx, c, entries)
 	}

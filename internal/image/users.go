@@ -6,14 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"libvirt.org/go/libvirtxml"
 
-	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/internal/record"
@@ -27,6 +26,8 @@ type users struct {
 	known map[string]bool
 	// referrers holds a user of each file that is used.
 	referrers map[string]string
+	// doubts are users of files that we cannot read, and so may need any image.
+	doubts []string
 }
 
 func (u *users) add(file, user string) {
@@ -37,7 +38,7 @@ func (u *users) add(file, user string) {
 }
 
 func (u *users) of(name string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(u.byName[name])))
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(u.byName[name], u.doubts))))
 }
 
 // findUsers looks at every cluster, volume and domain. What belongs to a
@@ -64,7 +65,7 @@ func (s Store) findUsers(ctx context.Context) (*users, error) {
 		return nil, err
 	}
 	for file, user := range maps.Clone(u.referrers) {
-		if !u.known[file] {
+		if !slices.ContainsFunc(records, func(r *record.Record) bool { return path.Dir(file) == r.PoolPath }) {
 			s.addBackingChain(ctx, u, file, user)
 		}
 	}
@@ -162,22 +163,22 @@ func (u *users) addDisk(source *libvirtxml.DomainDiskSource, user string) {
 	}
 }
 
-// addBackingChain asks qemu-img, which comes with libvirt's storage driver, about a file in no pool.
+// addBackingChain asks qemu-img, which libvirt's storage needs too, about a file in no pool.
 func (s Store) addBackingChain(ctx context.Context, u *users, file, user string) {
-	if info, err := s.Host.Stat(ctx, file); errors.Is(err, fs.ErrNotExist) || info.Mode.IsDir() {
-		return
-	}
-	var chain []struct {
-		Backing string `json:"backing-filename"`
-	}
-	output, err := s.Host.Run(ctx, host.Command{Args: []string{"qemu-img", "info", "--force-share", "--backing-chain", "--output=json", file}})
-	if err == nil {
-		err = json.Unmarshal(output, &chain)
-	}
-	if err != nil {
-		s.Events.Progressf(cluster.StepWarning, step, "", "cannot tell whether %s (%s) is built on one of these images: %v", file, user, err)
-	}
-	for _, layer := range chain {
-		u.add(layer.Backing, user)
+	for file != "" && !u.known[file] {
+		u.known[file] = true
+		var info struct {
+			Backing string `json:"full-backing-filename"`
+		}
+		output, err := s.Host.Run(ctx, host.Command{Args: []string{"qemu-img", "info", "--force-share", "--output=json", file}})
+		if exit, ok := errors.AsType[*host.ExitError](err); ok && !strings.Contains(exit.Stderr, "Permission denied") {
+			return // It is gone, or is no disk.
+		}
+		if err != nil || json.Unmarshal(output, &info) != nil {
+			u.doubts = append(u.doubts, fmt.Sprintf("possibly %s (only root on the host can read %s)", user, file))
+			return
+		}
+		file = info.Backing
+		u.add(file, user)
 	}
 }
