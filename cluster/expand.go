@@ -46,7 +46,7 @@ func (e *expander) expand(node *yaml.Node, depth int, aliased bool) *yaml.Node {
 	for _, child := range node.Content {
 		expanded.Content = append(expanded.Content, e.expand(child, depth+1, aliased))
 	}
-	if node.Kind == yaml.MappingNode {
+	if node.Kind == yaml.MappingNode && !e.document.failed[""] {
 		expanded.Content = e.merge(expanded.Content)
 	}
 	return expanded

@@ -77,6 +77,7 @@ func Identify(in Input) (name, uri string, err error) {
 func read(in Input) *parser {
 	config, settings := readDocument(in.InstallConfig, true), readDocument(in.Settings, false)
 	p := &parser{Input: in, spec: &Spec{source: &source{installConfig: config.root}}, config: config.top(), settings: settings.top()}
+	p.checkSettingsVersion()
 	p.readIdentity()
 	libvirt := p.readPlatform()
 	p.readURI(libvirt.get("URI"))

@@ -13,12 +13,17 @@ const settingsVersion = "virtshift/v1"
 
 var sha256Digest = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
+// checkSettingsVersion keeps a file of another version from being read, and its keys from being called unknown.
+func (p *parser) checkSettingsVersion() {
+	if version := p.settings.get("apiVersion"); version.isSet() && version.text() != settingsVersion {
+		version.fail("is not a version that this virtshift reads; write %s, or upgrade virtshift", settingsVersion)
+		p.settings.document.failed[""] = true
+	}
+}
+
 // readSettings reads virtshift.yaml, but for the URI and counts, which install-config has too.
 func (p *parser) readSettings() {
 	s := p.spec
-	if version := p.settings.get("apiVersion"); version.isSet() && version.text() != settingsVersion {
-		version.fail("is not a version that this virtshift reads; write %s, or upgrade virtshift", settingsVersion)
-	}
 	s.StoragePath = p.path(cmp.Or(oneLine(p.settings.get("storagePath")), "/var/lib/libvirt/images"))
 
 	accelerator := p.settings.get("accelerator")

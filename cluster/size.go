@@ -18,7 +18,7 @@ const (
 	loneMasterCPUs    = 8
 )
 
-var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*(?:([KMGT])I?B?)?$`)
+var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)\p{Zs}*(?:([KMGT])I?B?)?$`)
 
 func (p *parser) readSizes() {
 	// The documented minimums.

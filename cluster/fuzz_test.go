@@ -1,0 +1,45 @@
+package cluster_test
+
+import (
+	"errors"
+	"path/filepath"
+	"testing"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// FuzzParse checks that files are refused as invalid or else give a plan, and
+// that the installer's copy of them describes the same cluster.
+func FuzzParse(f *testing.F) {
+	samples, err := filepath.Glob("testdata/*.yaml")
+	if err != nil {
+		f.Fatal(err)
+	}
+	for _, path := range samples {
+		f.Add(withoutIPv6(sample(f, filepath.Base(path))), "", "openshift-install 4.3.0\nrelease image quay.io/okd/release:4.3\n")
+	}
+	f.Add(minimal+"proxy: &p {noProxy: a}\nb: {<<: *p}\npullSecret: {auths: {}}", "master: &m {count: 1, memory: 1.5G}\nworker: *m\nimage: {source: 'http://a/b'}\nskipChecks: [cpu]", "")
+	f.Fuzz(func(t *testing.T, config, settings, version string) {
+		release, releaseErr := cluster.ParseRelease(version)
+		spec, err := cluster.Parse(input(config, settings))
+		for _, err := range []error{releaseErr, err} {
+			if err != nil && !errors.Is(err, cluster.ErrInvalid) {
+				t.Fatal(err)
+			}
+		}
+		if err != nil {
+			return
+		}
+		plan := planOf(t, spec)
+		converted, err := spec.InstallerConfig(plan, release, "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		again, err := cluster.Parse(input(string(converted), ""))
+		if err != nil {
+			t.Fatalf("%v in:\n%s", err, converted)
+		}
+		equal(t, "the copy", []any{again.Domain(), again.Masters, again.Workers, again.MachineNetwork, again.ClusterNetworks, again.BootstrapInPlace},
+			[]any{spec.Domain(), spec.Masters, spec.Workers, plan.Network.CIDR, spec.ClusterNetworks, false})
+	})
+}
