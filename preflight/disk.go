@@ -1,0 +1,105 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+	"strconv"
+	"time"
+)
+
+const (
+	nodeBudgetGiB = 40
+	// lowSpaceMiB is where a cluster that has all its disks is warned.
+	lowSpaceMiB = 1 << 10
+
+	etcdSyncLimit = 10 * time.Millisecond
+	probeWrites   = 16
+)
+
+// probeScript syncs writes the size of etcd's to a file that has lost its name,
+// so that nothing can be left behind. An ordinary user cannot write to
+// libvirt's directory, but any other on the same file system does as well.
+const probeScript = `for dir in "$1" /var/tmp "$HOME" /tmp; do
+	[ -w "$dir" ] && [ "$(stat -Lc %d "$dir")" = "$(stat -Lc %d "$1")" ] || continue
+	file=$(mktemp "$dir/.virtshift-probe.XXXXXX") && exec 3>"$file" && rm "$file" || exit
+	exec dd if=/dev/zero of=/proc/self/fd/3 bs=2300 count="$2" oflag=dsync 2>&1
+done`
+
+var ddSeconds = regexp.MustCompile(`copied, (\S+) s`)
+
+// storageDir is the storage path, or its nearest parent that can be seen: libvirt makes the rest.
+func (e *exam) storageDir(ctx context.Context) (string, error) {
+	for dir := e.Spec.StoragePath; ; dir = path.Dir(dir) {
+		_, err := e.Host.Stat(ctx, dir)
+		if err == nil || dir == path.Dir(dir) || errors.Is(err, errors.ErrUnsupported) {
+			return dir, err
+		}
+	}
+}
+
+func (e *exam) diskSpace(ctx context.Context) Result {
+	dir, err := e.storageDir(ctx)
+	if err != nil {
+		return unknown(err)
+	}
+	space, err := e.Host.Space(ctx, dir)
+	if err != nil {
+		return unknown(err)
+	}
+	var neededMiB int64
+	for _, node := range e.Plan.Nodes {
+		if _, made := e.known().ourDomain(e.Plan.DomainName(node)); !made {
+			neededMiB += min(node.DiskGiB, nodeBudgetGiB) << 10
+		}
+	}
+	const remedy = "free space there (`virtshift image prune` removes unused base images), or set storagePath in virtshift.yaml to a larger file system"
+	freeMiB := int64(space.AvailableBytes >> 20)
+	switch {
+	case freeMiB < neededMiB:
+		return fail("%s has %s free and the nodes need about %s; every guest pauses when it is full", dir, formatMiB(freeMiB), formatMiB(neededMiB)).
+			remedy(remedy).onlyWarnIf(e.Assumed)
+	case freeMiB < lowSpaceMiB:
+		return warn("%s has only %s free; every guest pauses when it is full", dir, formatMiB(freeMiB)).remedy(remedy)
+	}
+	return pass("%s has %s free, and nodes yet to be made need about %s", dir, formatMiB(freeMiB), formatMiB(neededMiB))
+}
+
+// diskLatency judges by the mean. A true 99th percentile takes seconds to
+// measure, and the worst of a few writes says more about other programs than
+// about the disk.
+func (e *exam) diskLatency(ctx context.Context) Result {
+	dir, err := e.storageDir(ctx)
+	if err != nil {
+		return unknown(err)
+	}
+	mean, err := e.probeDisk(ctx, dir)
+	// One busy moment is no verdict, but a round that took a second is not worth repeating.
+	if err == nil && mean > etcdSyncLimit && mean < time.Second/probeWrites {
+		mean, err = e.probeDisk(ctx, dir)
+	}
+	switch {
+	case err != nil:
+		return unknown(err)
+	case mean > etcdSyncLimit:
+		return warn("a synced write to %s takes %s on average, and etcd needs 99%% of them within %s", dir, mean, etcdSyncLimit).
+			remedy("set storagePath in virtshift.yaml to a directory on an SSD, or stop what is loading the disk")
+	}
+	return pass("a synced write to %s takes %s on average", dir, mean)
+}
+
+func (e *exam) probeDisk(ctx context.Context, dir string) (mean time.Duration, err error) {
+	output, err := e.output(ctx, "/bin/sh", "-c", probeScript, "sh", dir, strconv.Itoa(probeWrites))
+	if err != nil {
+		return 0, fmt.Errorf("writing to %s: %w", dir, err)
+	}
+	match := ddSeconds.FindStringSubmatch(output)
+	if match == nil {
+		return 0, fmt.Errorf("no directory on the file system of %s takes a probe file: %w", dir, fs.ErrPermission)
+	}
+	seconds, err := strconv.ParseFloat(match[1], 64)
+	return time.Duration(seconds * float64(time.Second) / probeWrites).Round(time.Microsecond), err
+}

@@ -1,0 +1,166 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/network"
+)
+
+const (
+	// anyRoute is a name that only a true wildcard answers.
+	anyRoute     = "virtshift-preflight.apps"
+	portPatience = 3 * time.Second
+)
+
+// values lists what DNS has for a name. It asks the servers themselves, because nodes do not see /etc/hosts.
+func (e *exam) values(ctx context.Context, name string, kind uint16) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, dnsPatience)
+	defer cancel()
+	records, err := e.ask(ctx, network.Nameservers(ctx, e.Host), name, kind)
+	var values []string
+	for _, record := range records {
+		// The address, or the target, comes last in each kind that we ask for.
+		if record.Header().Rrtype == kind {
+			values = append(values, strings.ToLower(strings.TrimSuffix(dns.Field(record, dns.NumField(record)), ".")))
+		}
+	}
+	return values, err
+}
+
+func (e *exam) records(ctx context.Context) Result {
+	if e.Assumed {
+		return skip("there is no config to name a cluster")
+	}
+	labels := []string{"api", "api-int", anyRoute}
+	var questions []func() string
+	if !e.release().AtLeast(4, 4) {
+		for i := range e.Plan.NodesOf(cluster.RoleMaster) {
+			labels = append(labels, fmt.Sprintf("etcd-%d", i))
+		}
+		questions = append(questions, func() string { return e.etcdRecordFault(ctx) })
+	}
+	for _, label := range labels {
+		questions = append(questions, func() string {
+			_, fault := e.addresses(ctx, label)
+			return fault
+		})
+	}
+	for _, node := range e.Plan.Nodes {
+		questions = append(questions, func() string { return e.nodeRecordFault(ctx, node) })
+	}
+	if faults := faultsOf(questions); len(faults) > 0 {
+		return fail("%s", strings.Join(faults, "; ")).
+			remedy("correct those records on the servers in /etc/resolv.conf; `virtshift plan` lists every name, and nodes are expected under the names that it shows")
+	}
+	return pass("api, api-int, *.apps and every node of %s are in DNS", e.Plan.Domain)
+}
+
+// faultsOf asks all questions at once, and keeps the answers that are not empty.
+func faultsOf(questions []func() string) []string {
+	faults := make([]string, len(questions))
+	var asking sync.WaitGroup
+	for i, question := range questions {
+		asking.Go(func() { faults[i] = question() })
+	}
+	asking.Wait()
+	return slices.DeleteFunc(faults, func(fault string) bool { return fault == "" })
+}
+
+func (e *exam) addresses(ctx context.Context, label string) (addresses []string, fault string) {
+	addresses, err := e.values(ctx, label+"."+e.Plan.Domain, dns.TypeA)
+	if len(addresses) > 0 {
+		return addresses, ""
+	}
+	fault = fmt.Sprintf("%s.%s has no A record", strings.Replace(label, anyRoute, "*.apps", 1), e.Plan.Domain)
+	if err != nil {
+		fault += fmt.Sprintf(" (%v)", err)
+	}
+	return nil, fault
+}
+
+func (e *exam) nodeRecordFault(ctx context.Context, node cluster.Node) string {
+	addresses, fault := e.addresses(ctx, node.Name)
+	if fault != "" {
+		return fault
+	}
+	hostname := e.Plan.Hostname(node)
+	reverse, err := dns.ReverseAddr(addresses[0])
+	if err != nil {
+		return err.Error()
+	}
+	switch names, _ := e.values(ctx, reverse, dns.TypePTR); {
+	case len(names) == 0:
+		return fmt.Sprintf("%s (%s) has no PTR record", hostname, addresses[0])
+	case names[0] != hostname:
+		return fmt.Sprintf("the PTR of %s is %s, so %s would take that as its hostname", addresses[0], names[0], hostname)
+	}
+	return ""
+}
+
+func (e *exam) etcdRecordFault(ctx context.Context) string {
+	name := "_etcd-server-ssl._tcp." + e.Plan.Domain
+	targets, _ := e.values(ctx, name, dns.TypeSRV) // No answer is a missing record too.
+	for i := range e.Plan.NodesOf(cluster.RoleMaster) {
+		if target := fmt.Sprintf("etcd-%d.%s", i, e.Plan.Domain); !slices.Contains(targets, target) {
+			return fmt.Sprintf("%s has no SRV record for %s", name, target)
+		}
+	}
+	return ""
+}
+
+func (e *exam) ports(ctx context.Context) Result {
+	if e.Assumed {
+		return skip("there is no config to name a cluster")
+	}
+	var questions []func() string
+	var unnamed string
+	for _, service := range []struct{ label, port string }{{"api", "6443"}, {"api-int", "6443"}, {"api-int", "22623"}, {anyRoute, "443"}} {
+		addresses, fault := e.addresses(ctx, service.label)
+		if fault != "" {
+			unnamed = fault
+			continue
+		}
+		questions = append(questions, func() string {
+			if e.anyAccepts(ctx, addresses, service.port) {
+				return ""
+			}
+			name := strings.Replace(service.label, anyRoute, "*.apps", 1)
+			return fmt.Sprintf("nothing accepts connections on port %s of %s.%s (%s)", service.port, name, e.Plan.Domain, strings.Join(addresses, ", "))
+		})
+	}
+	switch faults := faultsOf(questions); {
+	case len(faults) > 0:
+		return fail("%s", strings.Join(faults, "; ")).remedy("start the load balancer there, and open those ports in its firewall; `sudo ss -lntp` on it shows what listens")
+	case unnamed != "":
+		return skip("%s; see the records check", unnamed)
+	}
+	return pass("6443, 22623 and 443 accept connections")
+}
+
+// anyAccepts is content with one address, since with round-robin DNS only bootstrap serves at first.
+func (e *exam) anyAccepts(ctx context.Context, addresses []string, port string) bool {
+	ctx, cancel := context.WithTimeout(ctx, portPatience)
+	defer cancel()
+	var dials []func() string
+	for _, address := range addresses {
+		dials = append(dials, func() string {
+			conn, err := e.Host.Dial(ctx, "tcp", net.JoinHostPort(address, port))
+			if err != nil {
+				return address
+			}
+			cancel()
+			_ = conn.Close()
+			return ""
+		})
+	}
+	return len(faultsOf(dials)) < len(addresses)
+}

@@ -1,0 +1,87 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/virtshift/virtshift/internal/change"
+)
+
+// openingRules are what each tool needs to be told, by hook. BRIDGE and SUBNET are filled in.
+var openingRules = map[string]map[string][]string{
+	"nft": {
+		"input":   {"iifname BRIDGE udp dport 67", "iifname BRIDGE udp dport 53", "iifname BRIDGE tcp dport 53"},
+		"forward": {"iifname BRIDGE ip saddr SUBNET", "oifname BRIDGE ip daddr SUBNET ct state established,related"},
+	},
+	"iptables": {
+		"input":   {"-i BRIDGE -p udp --dport 67", "-i BRIDGE -p udp --dport 53", "-i BRIDGE -p tcp --dport 53"},
+		"forward": {"-i BRIDGE -s SUBNET", "-o BRIDGE -d SUBNET -m conntrack --ctstate RELATED,ESTABLISHED"},
+	},
+	"ufw": {
+		"input":   {"allow in on BRIDGE to any port 67 proto udp", "allow in on BRIDGE to any port 53"},
+		"forward": {"allow in on BRIDGE from SUBNET"},
+	},
+}
+
+// openings let the cluster's bridge, and nothing else, through one chain. They
+// go in that chain itself, since an accept in one table overrules no other.
+func (e *exam) openings(b blockage) []change.Change {
+	marked := change.Rules{Family: b.chain.Family, Table: b.chain.Table, Chain: b.chain.Name, Comment: "virtshift-" + e.Plan.Name}
+	inserts := change.Change{Cluster: e.Plan.Name, Rules: &marked}
+	var changes []change.Change
+	for _, template := range openingRules[strings.TrimSuffix(b.tool, "-legacy")][b.chain.Hook] {
+		bridge := e.Plan.Network.Bridge
+		if b.tool == "nft" {
+			bridge = `"` + bridge + `"`
+		}
+		rule := strings.Fields(strings.NewReplacer("BRIDGE", bridge, "SUBNET", e.Plan.Network.CIDR.String()).Replace(template))
+		command := func(words ...string) change.Command { return slices.Concat([]string{b.tool}, words, rule) }
+		c := change.Change{Cluster: e.Plan.Name}
+		switch {
+		case b.tool == "nft":
+			rule = append(rule, "accept", "comment", `"`+marked.Comment+`"`)
+			inserts.Do = append(inserts.Do, command("insert", "rule", marked.Family, marked.Table, marked.Chain))
+			changes = []change.Change{inserts}
+			continue
+		case b.tool == "ufw" && b.chain.Hook == "forward":
+			c.Do, c.Undo = []change.Command{command("route")}, []change.Command{command("route", "delete")}
+		case b.tool == "ufw":
+			c.Do, c.Undo = []change.Command{command()}, []change.Command{command("delete")}
+		default:
+			rule = append(rule, "-m", "comment", "--comment", marked.Comment, "-j", "ACCEPT")
+			c.Do, c.Undo = []change.Command{command("-I", marked.Chain)}, []change.Command{command("-D", marked.Chain)}
+			c.UndoIf = command("-C", marked.Chain)
+		}
+		changes = append(changes, c)
+	}
+	return changes
+}
+
+// firewalldZone reads the zone's file where it can, since firewall-cmd takes half a second to start.
+func (e *exam) firewalldZone(ctx context.Context) (result Result, closed bool) {
+	if !e.exists(ctx, "/run/firewalld") || e.answer(ctx, "systemctl", "is-active", "firewalld") != "active" {
+		return Result{}, false
+	}
+	zone := cmp.Or(e.text(ctx, "/etc/firewalld/zones/libvirt.xml"), e.text(ctx, "/usr/lib/firewalld/zones/libvirt.xml"))
+	if zone == "" {
+		d := e.distribution()
+		return fail("firewalld runs and has no libvirt zone, so it blocks DHCP and DNS on the bridge").
+			remedy("%s && sudo firewall-cmd --reload", d.installCommand(d.libvirt)), true
+	}
+	var missing []string
+	var fixes []change.Change
+	for _, service := range []string{"dhcp", "dns"} {
+		if strings.Contains(strings.ReplaceAll(zone, "'", `"`), `name="`+service+`"`) {
+			continue
+		}
+		nowAndLater := func(verb string) []change.Command {
+			now := change.Command{"firewall-cmd", "--zone=libvirt", "--" + verb + "-service=" + service}
+			return []change.Command{now, append(slices.Clone(now), "--permanent")}
+		}
+		missing = append(missing, service)
+		fixes = append(fixes, change.Change{Do: nowAndLater("add"), Undo: nowAndLater("remove")})
+	}
+	return fail("firewalld's libvirt zone does not allow %s", strings.Join(missing, " or ")).remedy("%s", commandsOf(fixes)).fix(fixes...), len(missing) > 0
+}

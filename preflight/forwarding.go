@@ -1,0 +1,87 @@
+package preflight
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/virtshift/virtshift/internal/change"
+)
+
+const forwardingKey = "net.ipv4.ip_forward"
+
+// sysctlDirs are in rising order of precedence for files of the same name.
+var sysctlDirs = []string{"/lib/sysctl.d", "/usr/lib/sysctl.d", "/usr/local/lib/sysctl.d", "/run/sysctl.d", "/etc/sysctl.d"}
+
+func (e *exam) forwarding(ctx context.Context) Result {
+	state, err := e.Host.ReadFile(ctx, "/proc/sys/net/ipv4/ip_forward")
+	if err != nil {
+		return unknown(err)
+	}
+	on := strings.TrimSpace(string(state)) != "0"
+	pinnedBy, sortsAs := e.pinsForwardingOff(ctx)
+	running := slices.IndexFunc(e.known().networks, func(n virtualNetwork) bool { return n.active && n.forwards })
+
+	var result Result
+	switch {
+	case pinnedBy != "":
+		result = fail("%s pins %s to 0, so guests lose their way out whenever sysctl settings are loaded", pinnedBy, forwardingKey)
+	case on:
+		return pass("IPv4 forwarding is on")
+	case running >= 0:
+		result = fail("%s is 0 while the network %s runs, so guests have no way out", forwardingKey, e.known().networks[running].name)
+	case e.Stage != "":
+		return pass("libvirt turns IPv4 forwarding on when the network starts")
+	default:
+		result = warn("%s is 0; libvirt turns it on when a NAT network starts", forwardingKey)
+	}
+
+	name := max("zz-virtshift.conf", strings.TrimSuffix(sortsAs, ".conf")+"_virtshift.conf")
+	fix := change.Change{File: &change.File{
+		Path: "/etc/sysctl.d/" + name, Mode: 0o644,
+		Content: "# Written by virtshift; `virtshift preflight --undo` removes it.\n" + forwardingKey + " = 1\n",
+	}}
+	if !on {
+		fix.Do = []change.Command{{"sysctl", "-w", forwardingKey + "=1"}}
+		fix.Undo = []change.Command{{"sysctl", "-w", forwardingKey + "=0"}}
+	}
+	return result.remedy("echo '%s = 1' | sudo tee %s && sudo sysctl -w %[1]s=1", forwardingKey, fix.File.Path).fix(fix)
+}
+
+// pinsForwardingOff names the file with the last word on forwarding, if that word is "off".
+func (e *exam) pinsForwardingOff(ctx context.Context) (file, sortsAs string) {
+	// systemd reads /etc/sysctl.conf through a link of this name.
+	files := map[string]string{"99-sysctl.conf": "/etc/sysctl.conf"}
+	for _, dir := range sysctlDirs {
+		names, _ := e.Host.ReadDir(ctx, dir) // Most of these do not exist.
+		for _, name := range names {
+			if strings.HasSuffix(name, ".conf") && !strings.HasPrefix(name, ".") {
+				files[name] = path.Join(dir, name)
+			}
+		}
+	}
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(files))) {
+		switch forwardingSetting(e.text(ctx, files[name])) {
+		case "":
+		case "0":
+			return files[name], name
+		default:
+			return "", ""
+		}
+	}
+	return "", ""
+}
+
+// forwardingSetting is the last value that a sysctl file gives to forwarding, under either of its names.
+func forwardingSetting(content string) (setting string) {
+	for line := range strings.Lines(content) {
+		key, value, _ := strings.Cut(line, "=")
+		key = strings.ReplaceAll(strings.TrimPrefix(strings.TrimSpace(key), "-"), "/", ".")
+		if words := strings.Fields(value); len(words) > 0 && (key == forwardingKey || key == "net.ipv4.conf.all.forwarding") {
+			setting = words[0]
+		}
+	}
+	return setting
+}

@@ -1,0 +1,71 @@
+package preflight
+
+import (
+	"context"
+	"regexp"
+	"strings"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+const overrideVariable = "OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE"
+
+var versionTag = regexp.MustCompile(`:(v?\d+\.\d+[^:/@]*?)(-x86_64|-multi)?$`)
+
+// release is what the nodes will install, as far as that is known.
+func (e *exam) release() cluster.Release {
+	if e.Ready {
+		if e.Assets == nil {
+			return cluster.Release{}
+		}
+		return releaseOfImage(e.Assets.ReleaseImage())
+	}
+	installer, err := e.installer()
+	if err != nil {
+		return cluster.Release{}
+	}
+	release := installer.Release
+	release.Image = installer.ReleaseImage()
+	return release
+}
+
+// releaseOfImage has no version for an image that is named by its digest.
+func releaseOfImage(image string) cluster.Release {
+	version := "unreleased"
+	if match := versionTag.FindStringSubmatch(image); match != nil {
+		version = match[1]
+	}
+	release, _ := cluster.ParseRelease("installer " + version + "\nrelease image " + image) // The text is in the installer's own form.
+	return release
+}
+
+func (e *exam) installerCheck(context.Context) Result {
+	if e.Ready {
+		return skip("the directory has ready assets, so no installer runs")
+	}
+	installer, err := e.installer()
+	if err != nil {
+		// ignition's errors end in their remedy.
+		detail, remedy, found := strings.Cut(err.Error(), "; ")
+		if !found {
+			remedy = "run `" + e.Spec.Installer + " version` to see why, or set installer in virtshift.yaml"
+		}
+		return fail("%s", detail).remedy("%s", remedy).onlyWarnIf(e.Assumed || e.External || e.Assets != nil && e.known().booted)
+	}
+	if image := installer.ReleaseImage(); image != installer.Release.Image {
+		if result, differs := versionMismatch(installer.Release, releaseOfImage(image)); differs {
+			return result
+		}
+	}
+	return pass("%s installs %s", installer.Path, installer.Release)
+}
+
+// versionMismatch only warns within one minor release, where assets and boot image nearly always still fit.
+func versionMismatch(installer, override cluster.Release) (result Result, differs bool) {
+	if installer.Major == 0 || override.Major == 0 || strings.TrimPrefix(installer.Version, "v") == strings.TrimPrefix(override.Version, "v") {
+		return Result{}, false
+	}
+	return fail("%s names release %s, but the installer is %s", overrideVariable, override.Version, installer.Version).
+		remedy("unset %s, or get that release's own installer: oc adm release extract --command=openshift-install %s", overrideVariable, override.Image).
+		onlyWarnIf(installer.Major == override.Major && installer.Minor == override.Minor), true
+}

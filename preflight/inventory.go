@@ -1,0 +1,202 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/virtshift/virtshift/internal/hypervisor"
+	"github.com/virtshift/virtshift/internal/image"
+	"github.com/virtshift/virtshift/internal/record"
+	"github.com/virtshift/virtshift/network"
+)
+
+const (
+	inventoryDeadline = 15 * time.Second
+	// guestDeadline is short because a guest that is being saved or migrated holds its monitor for minutes.
+	guestDeadline = 2 * time.Second
+)
+
+// inventory is all that the checks know of libvirt.
+type inventory struct {
+	version hypervisor.Version
+	// domainTypes are those of x86_64 guests: "qemu" and, where it is usable, "kvm".
+	domainTypes []string
+	// qemuUser is a numeric id, and securityModels holds "selinux" or "apparmor" if guests are confined.
+	qemuUser       string
+	securityModels []string
+
+	networks []virtualNetwork
+	// subnets are those of the other networks.
+	subnets []network.Claim
+	domains []domain
+	// foreignPools are somebody else's, and have a name that we need.
+	foreignPools []string
+	// otherDir is the directory of another cluster with the same name.
+	otherDir string
+	// booted says that a node of this cluster has read its Ignition config.
+	booted bool
+}
+
+type virtualNetwork struct {
+	name, bridge           string
+	active, forwards, ours bool
+}
+
+type domain struct {
+	name string
+	ours bool
+	// Memory is zero for a stopped domain, and for one in huge pages, which are not counted as available.
+	hypervisor.Memory
+}
+
+// networkRuns reports whether the cluster's own network is active.
+func (inv *inventory) networkRuns() bool {
+	return slices.ContainsFunc(inv.networks, func(n virtualNetwork) bool { return n.ours && n.active })
+}
+
+func (inv *inventory) ourDomain(name string) (domain, bool) {
+	for _, d := range inv.domains {
+		if d.ours && d.name == name {
+			return d, true
+		}
+	}
+	return domain{}, false
+}
+
+func takeInventory(ctx context.Context, in Input) (*inventory, error) {
+	if in.Libvirt == nil {
+		return &inventory{}, in.LibvirtErr
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, inventoryDeadline, fmt.Errorf("%w within %s", hypervisor.ErrHung, inventoryDeadline))
+	defer cancel()
+	inv := &inventory{}
+	var calls errgroup.Group
+	calls.Go(func() (err error) {
+		inv.subnets, err = network.Subnets(ctx, in.Libvirt)
+		return err
+	})
+	calls.Go(func() error { return inv.readDaemon(ctx, in.Libvirt) })
+	calls.Go(func() error {
+		own, err := inv.readNetworks(ctx, in)
+		if err != nil {
+			return err
+		}
+		return errors.Join(inv.readPools(ctx, in, own), inv.readDomains(ctx, in, own))
+	})
+	err := calls.Wait()
+	if slices.ContainsFunc(inv.networks, func(n virtualNetwork) bool { return n.ours }) {
+		inv.subnets = slices.DeleteFunc(inv.subnets, func(c network.Claim) bool { return c.Network == in.Plan.Network.Name })
+	}
+	return inv, err
+}
+
+func (inv *inventory) readDaemon(ctx context.Context, libvirt *hypervisor.Client) error {
+	caps, err := libvirt.Capabilities(ctx)
+	if err != nil {
+		return err
+	}
+	for _, guest := range caps.Guests {
+		for _, domain := range guest.Arch.Domains {
+			if guest.Arch.Name == "x86_64" {
+				inv.domainTypes = append(inv.domainTypes, domain.Type)
+			}
+		}
+	}
+	for _, model := range caps.Host.SecModel {
+		inv.securityModels = append(inv.securityModels, model.Name)
+		if model.Name == "dac" && len(model.Labels) > 0 {
+			inv.qemuUser, _, _ = strings.Cut(strings.TrimPrefix(model.Labels[0].Value, "+"), ":")
+		}
+	}
+	inv.version, err = libvirt.Version(ctx)
+	return err
+}
+
+// readNetworks also returns the cluster's record, which is nil until it has a network.
+func (inv *inventory) readNetworks(ctx context.Context, in Input) (own *record.Record, err error) {
+	networks, err := in.Libvirt.Networks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range networks {
+		definition, definitionErr := in.Libvirt.NetworkDefinition(ctx, n)
+		active, activeErr := in.Libvirt.NetworkActive(ctx, n)
+		if err := errors.Join(definitionErr, activeErr); errors.Is(err, hypervisor.ErrNotFound) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		found := describeNetwork(definition, active)
+		if stored, err := record.Decode(definition); err == nil && n.Name == in.Plan.Network.Name {
+			own, found.ours, inv.booted = stored, true, stored.Booted()
+			if stored.Dir != in.Dir {
+				inv.otherDir = stored.Dir
+			}
+		}
+		inv.networks = append(inv.networks, found)
+	}
+	return own, nil
+}
+
+func describeNetwork(definition *libvirtxml.Network, active bool) virtualNetwork {
+	found := virtualNetwork{name: definition.Name, active: active}
+	found.forwards = definition.Forward != nil && slices.Contains([]string{"", "nat", "route", "open"}, definition.Forward.Mode)
+	if definition.Bridge != nil {
+		found.bridge = definition.Bridge.Name
+	}
+	return found
+}
+
+func (inv *inventory) readPools(ctx context.Context, in Input, own *record.Record) error {
+	pools, err := in.Libvirt.Pools(ctx)
+	for _, pool := range pools {
+		ours := pool == image.Pool || own != nil && pool == own.Pool()
+		if !ours && (pool.Name == in.Plan.Name || pool.Name == image.Pool.Name) {
+			inv.foreignPools = append(inv.foreignPools, pool.Name)
+		}
+	}
+	return err
+}
+
+func (inv *inventory) readDomains(ctx context.Context, in Input, own *record.Record) error {
+	domains, err := in.Libvirt.Domains(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, guestDeadline)
+	defer cancel()
+	inv.domains = make([]domain, len(domains))
+	var calls errgroup.Group
+	calls.SetLimit(4) // Each call in flight needs a connection of its own.
+	for i, d := range domains {
+		ours := own != nil && d == own.Domain(strings.TrimPrefix(d.Name, in.Plan.Name+"-"))
+		calls.Go(func() error {
+			inv.domains[i] = domain{name: d.Name, ours: ours, Memory: guestMemory(ctx, in.Libvirt, d, ours)}
+			return nil
+		})
+	}
+	return calls.Wait()
+}
+
+// guestMemory leaves out a guest that does not answer, which is no fault of the host's.
+func guestMemory(ctx context.Context, libvirt *hypervisor.Client, d hypervisor.Domain, ours bool) hypervisor.Memory {
+	memory, err := libvirt.DomainMemory(ctx, d)
+	if err != nil {
+		return hypervisor.Memory{}
+	}
+	if ours || memory.AssignedMiB == 0 {
+		return memory
+	}
+	live, err := libvirt.DomainXML(ctx, d)
+	if err == nil && live.MemoryBacking != nil && live.MemoryBacking.MemoryHugePages != nil {
+		return hypervisor.Memory{}
+	}
+	return memory
+}

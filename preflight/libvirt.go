@@ -1,0 +1,90 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/virtshift/virtshift/internal/change"
+	"github.com/virtshift/virtshift/internal/hypervisor"
+)
+
+// oldestLibvirt brought <sysinfo type='fwcfg'>, by which nodes get their Ignition config.
+const oldestLibvirt hypervisor.Version = 6_005_000
+
+var modularDaemons = []string{"virtqemud", "virtnetworkd", "virtstoraged"}
+
+func (e *exam) libvirt(ctx context.Context) Result {
+	uri, err := url.Parse(e.Spec.URI)
+	if err != nil {
+		return unknown(errors.Unwrap(err))
+	}
+	inv, err := e.inventory()
+	d := e.distribution()
+	switch {
+	case uri.Path == "/session":
+		return fail("%s is a session daemon, which cannot make NAT networks", uri.Redacted()).remedy("use --connect qemu:///system")
+	case errors.Is(err, hypervisor.ErrDenied):
+		return skip("the daemon is there but refuses this user; see the polkit check")
+	case err == nil && inv.version < oldestLibvirt:
+		return fail("libvirt %s is too old to pass Ignition configs to guests, which takes %s", inv.version, oldestLibvirt).
+			remedy("%s, on a newer release of the distribution if need be", d.installCommand(d.libvirt))
+	case err == nil:
+		return pass("libvirt %s at %s", inv.version, uri.Redacted())
+	case e.Host == nil:
+		return fail("%v", err).remedy("make sure that `ssh %s` logs in", strings.TrimPrefix(uri.User.Username()+"@"+uri.Hostname(), "@"))
+	case errors.Is(err, hypervisor.ErrHung):
+		return fail("%v", err).remedy("%s", change.Sudo(append(change.Command{"systemctl", "restart"}, e.daemons(ctx)...)))
+	case uri.Host != "" && !strings.Contains(uri.Scheme, "ssh"):
+		return fail("%v", err).remedy("virtshift needs no TCP socket: use --connect qemu:///system, or qemu+ssh://USER@%s/system for another machine", uri.Hostname())
+	}
+	return e.daemonsDown(ctx, fail("%v", err))
+}
+
+// daemons names the daemons that this host is meant to run.
+func (e *exam) daemons(ctx context.Context) []string {
+	switch {
+	case e.exists(ctx, "/run/libvirt/virtqemud-sock"), e.unitEnabled(ctx, "virtqemud.socket"):
+		return modularDaemons
+	case !e.unitEnabled(ctx, "libvirtd.socket") && e.distribution().modular && e.unitInstalled(ctx, "virtqemud.socket"):
+		return modularDaemons
+	}
+	return []string{"libvirtd"}
+}
+
+func (e *exam) daemonsDown(ctx context.Context, result Result) Result {
+	daemons := e.daemons(ctx)
+	var down []string
+	for _, daemon := range daemons {
+		socket := daemon + ".socket"
+		if !e.unitInstalled(ctx, socket) {
+			d := e.distribution()
+			return result.remedy("%s", d.installCommand(d.libvirt, d.qemu, d.dnsmasq))
+		}
+		if e.answer(ctx, "systemctl", "is-active", socket) != "active" {
+			down = append(down, socket)
+		}
+	}
+	if len(down) == 0 {
+		return result.remedy("%s; if that does not help, see `journalctl -u %s`",
+			change.Sudo(append(change.Command{"systemctl", "restart"}, daemons...)), strings.Join(daemons, " -u "))
+	}
+	for _, socket := range down {
+		start, stop := change.Command{"systemctl", "enable", "--now", socket}, change.Command{"systemctl", "disable", "--now", socket}
+		if e.unitEnabled(ctx, socket) {
+			start, stop = change.Command{"systemctl", "start", socket}, change.Command{"systemctl", "stop", socket}
+		}
+		result = result.fix(change.Change{Do: []change.Command{start}, Undo: []change.Command{stop}})
+	}
+	return result.remedy("sudo systemctl enable --now %s", strings.Join(down, " "))
+}
+
+func (e *exam) unitInstalled(ctx context.Context, unit string) bool {
+	return slices.ContainsFunc([]string{"/usr/lib", "/lib", "/etc"}, func(dir string) bool { return e.exists(ctx, dir+"/systemd/system/"+unit) })
+}
+
+func (e *exam) unitEnabled(ctx context.Context, unit string) bool {
+	return e.answer(ctx, "systemctl", "is-enabled", unit) == "enabled"
+}

@@ -1,0 +1,103 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+type memoryBudget struct {
+	// availableMiB is what the cluster can have, counting what its running nodes hold.
+	availableMiB int64
+	// promisedMiB is what other guests may still claim, and is not in availableMiB.
+	promisedMiB int64
+	// stopped counts the planned nodes that are yet to start.
+	stopped int
+	// mayDefer says that workers can be held back until bootstrap is gone.
+	mayDefer bool
+}
+
+func (e *exam) budgetMemory(ctx context.Context) (memoryBudget, error) {
+	meminfo, err := e.Host.ReadFile(ctx, "/proc/meminfo")
+	if err != nil {
+		return memoryBudget{}, err
+	}
+	availableKiB, err := strconv.ParseInt(strings.TrimSuffix(field(string(meminfo), "MemAvailable", ":"), " kB"), 10, 64)
+	if err != nil {
+		return memoryBudget{}, errors.New("/proc/meminfo has no MemAvailable")
+	}
+	budget := memoryBudget{availableMiB: availableKiB >> 10, mayDefer: e.Stage == "" || e.Stage.AtLeast(cluster.StageBootstrap)}
+	for _, d := range e.known().domains {
+		if d.ours {
+			budget.availableMiB += d.ResidentMiB
+		} else {
+			budget.promisedMiB += max(0, d.AssignedMiB-d.ResidentMiB)
+		}
+	}
+	budget.availableMiB = max(0, budget.availableMiB-budget.promisedMiB)
+	for _, node := range e.Plan.Nodes {
+		if d, _ := e.known().ourDomain(e.Plan.DomainName(node)); d.AssignedMiB == 0 {
+			budget.stopped++
+		} else if node.Role == cluster.RoleWorker {
+			budget.mayDefer = false
+		}
+	}
+	return budget, nil
+}
+
+func (e *exam) defersWorkers() bool {
+	budget, err := e.memoryBudget()
+	return err == nil && budget.mayDefer && e.Plan.PeakMemoryMiB > budget.availableMiB && e.Plan.DeferredPeakMemoryMiB() < e.Plan.PeakMemoryMiB
+}
+
+func (e *exam) memory(context.Context) Result {
+	budget, err := e.memoryBudget()
+	if err != nil {
+		return unknown(err)
+	}
+	if budget.stopped == 0 {
+		return pass("every node is running already")
+	}
+	peak, when := e.Plan.PeakMemoryMiB, "at its peak, bootstrap included"
+	if e.defersWorkers() {
+		peak, when = e.Plan.DeferredPeakMemoryMiB(), "with workers deferred until bootstrap is gone"
+	}
+	detail := fmt.Sprintf("the cluster needs %s %s, and %s is available", formatMiB(peak), when, formatMiB(budget.availableMiB))
+	if budget.promisedMiB > 0 {
+		detail += fmt.Sprintf(" after the %s that other running guests may still claim", formatMiB(budget.promisedMiB))
+	}
+	if peak <= budget.availableMiB {
+		return pass("%s", detail)
+	}
+	remedy := fmt.Sprintf("free %s (`virsh list` shows running guests), or lower memory or count in virtshift.yaml", formatMiB(peak-budget.availableMiB))
+	if !budget.mayDefer && e.Stage != "" && e.Plan.DeferredPeakMemoryMiB() <= budget.availableMiB {
+		remedy += "; with `--wait-for bootstrap` or later, workers are deferred and the cluster fits"
+	}
+	return fail("%s", detail).remedy("%s", remedy).onlyWarnIf(e.Assumed)
+}
+
+func (e *exam) sizing(context.Context) Result {
+	var small, settings []string
+	for _, role := range []cluster.Role{cluster.RoleBootstrap, cluster.RoleMaster, cluster.RoleWorker} {
+		least := cluster.Size{CPUs: 4, MemoryMiB: 16 << 10, DiskGiB: 100}
+		if role == cluster.RoleWorker {
+			least.CPUs, least.MemoryMiB = 2, 8<<10
+		}
+		nodes := e.Plan.NodesOf(role)
+		if len(nodes) == 0 {
+			continue
+		}
+		if size := nodes[0].Size; size.CPUs < least.CPUs || size.MemoryMiB < least.MemoryMiB || size.DiskGiB < least.DiskGiB {
+			small = append(small, fmt.Sprintf("%s (%d vCPU, %s, %d GiB disk)", role, size.CPUs, formatMiB(size.MemoryMiB), size.DiskGiB))
+			settings = append(settings, fmt.Sprintf("`%s: {cpus: %d, memory: %dGiB, disk: %dGiB}`", role, least.CPUs, least.MemoryMiB>>10, least.DiskGiB))
+		}
+	}
+	if len(small) == 0 {
+		return pass("every role meets OpenShift's documented minimum")
+	}
+	return warn("below OpenShift's documented minimum: %s", strings.Join(small, ", ")).remedy("in virtshift.yaml, set %s", strings.Join(settings, ", "))
+}

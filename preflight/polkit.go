@@ -1,0 +1,69 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/virtshift/virtshift/internal/change"
+	"github.com/virtshift/virtshift/internal/hypervisor"
+)
+
+const (
+	libvirtGroup = "libvirt"
+	polkitRules  = "/etc/polkit-1/rules.d"
+)
+
+// polkitRule sorts before the distributions' rules: the first rule with an answer wins.
+const polkitRule = `// Written by virtshift; "virtshift preflight --undo" removes it.
+polkit.addRule(function(action, subject) {
+    if (action.id == "org.libvirt.unix.manage" && subject.user == %q) {
+        return polkit.Result.YES;
+    }
+});
+`
+
+func (e *exam) polkit(ctx context.Context) Result {
+	_, refusal := e.inventory()
+	if refusal == nil {
+		return pass("libvirt lets this user manage guests")
+	}
+	if !errors.Is(refusal, hypervisor.ErrDenied) {
+		return skip("libvirt cannot be reached")
+	}
+	user, err := e.output(ctx, "id", "-un")
+	if err != nil {
+		return fail("%v", refusal).remedy("on the libvirt host: sudo usermod -aG %s USER", libvirtGroup)
+	}
+	member := slices.Contains(strings.Fields(e.answer(ctx, "id", "-Gn", user)), libvirtGroup)
+	inThisLogin := slices.Contains(strings.Fields(e.answer(ctx, "id", "-Gn")), libvirtGroup)
+	// The socket's mode refuses before polkit is asked, and polkit 0.105 reads no rules files.
+	ruleHelps := !errors.Is(refusal, fs.ErrPermission) && e.exists(ctx, polkitRules)
+	rule := change.Change{File: &change.File{Path: polkitRules + "/10-virtshift-" + user + ".rules", Content: fmt.Sprintf(polkitRule, user), Mode: 0o644}}
+
+	switch {
+	case member && !inThisLogin:
+		return fail("%s is in group %s, but this login began before that: %v", user, libvirtGroup, refusal).
+			remedy("log out and in again, or run `newgrp %s`", libvirtGroup)
+	case member && ruleHelps:
+		return fail("%s is in group %s and polkit still refuses; a rule that needs subject.local && subject.active does that over SSH: %v", user, libvirtGroup, refusal).
+			remedy("virtshift preflight --fix --only polkit, which adds a rule for %s alone", user).fix(rule)
+	case member:
+		return fail("%s is in group %s and is still refused: %v", user, libvirtGroup, refusal).
+			remedy("sudo chgrp %s /run/libvirt/*-sock, and set unix_sock_group to match in /etc/libvirt", libvirtGroup)
+	}
+	result := fail("%s is not in group %s: %v", user, libvirtGroup, refusal).
+		remedy("%s, then log out and in again", change.Sudo(change.Command{"usermod", "-aG", libvirtGroup, user}))
+	if ruleHelps {
+		// The rule grants what the group does, but holds at once and leaves /etc/group alone.
+		return result.fix(rule)
+	}
+	return result.fix(change.Change{
+		Do:     []change.Command{{"gpasswd", "--add", user, libvirtGroup}},
+		Undo:   []change.Command{{"gpasswd", "--delete", user, libvirtGroup}},
+		UndoIf: change.Command{"sh", "-c", `id -Gn "$1" | tr ' ' '\n' | grep -qx "$2"`, "sh", user, libvirtGroup},
+	})
+}

@@ -1,0 +1,119 @@
+package preflight
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"syscall"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+)
+
+const (
+	registryDeadline = 30 * time.Second
+	// versionLabel is where a release image states its version.
+	versionLabel = "io.openshift.release"
+)
+
+func (e *exam) releaseImage(ctx context.Context) Result {
+	release := e.release()
+	if release.Image == "" || e.Assumed {
+		return skip("nothing in the directory names a release image")
+	}
+	if e.Host == nil {
+		return skip("the host cannot be reached")
+	}
+	known, err := parsePullSecret(e.Spec.PullSecret)
+	if err != nil && (!e.Ready || e.Spec.PullSecret != "") {
+		return skip("the pull secret %v", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, registryDeadline)
+	defer cancel()
+	client := e.newRegistryClient(known)
+	defer client.transport.CloseIdleConnections()
+
+	manifest, err := client.manifest(ctx, e.sources(release.Image))
+	if err != nil {
+		return e.registryFault(client, release.Image, err)
+	}
+	image, err := manifest.Image()
+	if err == nil {
+		if result, differs := e.overrideMismatch(image); differs {
+			return result
+		}
+	}
+	if release.OKD {
+		return pass("%s is there", release.Image)
+	}
+	// OpenShift's release image is public, so only a component proves the secret.
+	var component string
+	if err == nil {
+		component, err = firstComponent(image)
+	}
+	if err != nil {
+		return warn("%s is there, but its components cannot be listed, so the pull secret is unproved: %v", release.Image, err).
+			remedy("oc adm release info %s", release.Image)
+	}
+	if _, err := client.manifest(ctx, e.sources(component)); err != nil {
+		return e.registryFault(client, "the release's component "+component, err)
+	}
+	return pass("%s is there, and the pull secret opens its components", release.Image)
+}
+
+// overrideMismatch catches an override by digest, whose version the installer check cannot see.
+func (e *exam) overrideMismatch(image v1.Image) (result Result, differs bool) {
+	if e.Ready {
+		return Result{}, false
+	}
+	installer, err := e.installer()
+	if err != nil || installer.ReleaseImage() == installer.Release.Image || releaseOfImage(installer.ReleaseImage()).Major != 0 {
+		return Result{}, false
+	}
+	config, err := image.ConfigFile()
+	if err != nil {
+		return Result{}, false
+	}
+	override := releaseOfImage(":" + config.Config.Labels[versionLabel])
+	override.Image = installer.ReleaseImage()
+	return versionMismatch(installer.Release, override)
+}
+
+// registryFault fails only on what is sure to fail for the nodes too.
+func (e *exam) registryFault(client *registryClient, what string, err error) Result {
+	const reach = "give the host a way to the registry, or set proxy or imageDigestSources in install-config.yaml"
+	if answer, ok := errors.AsType[*transport.Error](err); ok {
+		switch status := answer.StatusCode; status {
+		case http.StatusUnauthorized, http.StatusForbidden:
+			return fail("the registry refuses the pull secret for %s (HTTP %d): %v", what, status, err).remedy(renewSecret)
+		case http.StatusNotFound:
+			return fail("the registry does not have %s (HTTP 404): the tag is mistyped, withdrawn or not mirrored", what).
+				remedy("check %s and any mirrors, or use the installer of a current release", overrideVariable)
+		default:
+			return warn("the registry answers HTTP %d for %s", status, what).remedy("try again later")
+		}
+	}
+	cause := client.firstFailure()
+	if cause == nil {
+		if isTimeout(err) {
+			return warn("the registry is too slow to tell about %s", what).remedy("try again later")
+		}
+		return fail("asking for %s: %v", what, err).remedy("check the image's name, and %s", overrideVariable)
+	}
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](cause); untrusted {
+		return fail("the registry of %s is not trusted: %v", what, cause).remedy("put its CA in additionalTrustBundle in install-config.yaml, and check the host's clock")
+	}
+	_, unresolved := errors.AsType[*net.DNSError](cause)
+	operation, _ := errors.AsType[*net.OpError](cause)
+	refused := !unresolved && errors.Is(cause, syscall.ECONNREFUSED) && operation != nil && operation.Op != "proxyconnect"
+	switch {
+	case !refused && e.uplink() == "":
+		return skip("the host has no default route, and cannot reach the registry of %s: %v", what, cause)
+	case unresolved && e.upstream().Status != Pass:
+		return skip("the registry's name does not resolve; see the upstream-dns check")
+	}
+	return fail("the host cannot reach the registry of %s: %v", what, cause).remedy(reach).onlyWarnIf(isTimeout(cause))
+}
