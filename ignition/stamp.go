@@ -45,7 +45,8 @@ func (s stamp) write(dir string) error {
 func readStamp(dir string) stamp {
 	var s stamp
 	data, err := os.ReadFile(filepath.Join(dir, stampFile))
-	if err != nil || !isOurs(dir) || json.Unmarshal(data, &s) != nil {
+	// A newer format may not fit the struct, and its version is read all the same.
+	if err != nil || !isOurs(dir) || (json.Unmarshal(data, &s) != nil && s.Version <= stampVersion) {
 		return stamp{}
 	}
 	return s
