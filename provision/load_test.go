@@ -1,0 +1,91 @@
+package provision
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestReadyAssetsHoldTheirConfig(t *testing.T) {
+	d := newTestDir(t, labConfig+"compute: [{name: worker, replicas: 0}]").makeReady()
+	d.settings("worker: {count: 2}\nmaster: {count: 1}")
+	p, err := loadProject(d.path, "")
+	d.must(err)
+	if s := p.spec; !p.ready || s.Domain() != "lab.example.test" || s.MachineNetwork.String() != "10.0.0.0/16" || s.Workers != 2 ||
+		!s.MastersSchedulable || !strings.Contains(string(s.PullSecret), "fake") || !strings.Contains(strings.Join(s.Notes, ""), "made for 3 masters") {
+		t.Errorf("got %+v", s)
+	}
+
+	// They win over a config, and the installer, which is gone, is not run.
+	d.write(installConfigFile, labConfig)
+	if fingerprint, _, err := d.ensure(false); err != nil || fingerprint != p.assets.Fingerprint() || p.has("assets") {
+		t.Errorf("other assets were used or made: %v", err)
+	}
+}
+
+func TestReadyAssetRefusals(t *testing.T) {
+	inPlace := labConfig + "controlPlane: {name: master, replicas: 1}\nbootstrapInPlace: {installationDisk: /dev/vda}"
+	for want, c := range map[string]struct {
+		config string
+		change func(*testDir)
+	}{
+		"masters unschedulable":           {labConfig, func(d *testDir) { d.settings("worker: {count: 0}") }},
+		"made with bootstrapInPlace":      {inPlace, func(*testDir) {}},
+		"bootstrapInPlace":                {labConfig, func(d *testDir) { d.remove("bootstrap.ign"); d.write(inPlaceFile, "{}") }},
+		"worker.ign is missing":           {labConfig, func(d *testDir) { d.remove("worker.ign") }},
+		"bootstrap.ign is not valid JSON": {labConfig, func(d *testDir) { d.write("bootstrap.ign", "{") }},
+	} {
+		d := newTestDir(t, c.config).makeReady()
+		c.change(d)
+		_, err := loadProject(d.path, "")
+		d.refused(err, want)
+
+		p, err := inspectProject(d.path, "")
+		d.must(err)
+		d.refused(p.assetsErr, want)
+	}
+}
+
+func TestPlainIgnitionConfigsNeedAName(t *testing.T) {
+	d := &testDir{T: t, path: t.TempDir()}
+	for _, name := range []string{"bootstrap.ign", "master.ign", "worker.ign"} {
+		d.write(name, `{"ignition":{"version":"3.4.0"}}`)
+	}
+	_, err := loadProject(d.path, "")
+	d.refused(err, "add an install-config.yaml with metadata.name and baseDomain")
+
+	d.write(installConfigFile, "metadata: {name: fcos}\nbaseDomain: example.test\ncompute: [{replicas: 0}]")
+	_, err = loadProject(d.path, "")
+	d.must(err)
+}
+
+func TestDirectoriesWithNoCluster(t *testing.T) {
+	d := &testDir{T: t, path: t.TempDir()}
+	for _, dir := range []string{d.path, filepath.Join(d.path, "absent")} {
+		_, err := loadProject(dir, "")
+		if d.refused(err, "virtshift init"); !errors.Is(err, errNoProject) {
+			t.Errorf("%v does not match errNoProject", err)
+		}
+	}
+	d.write(settingsFile, "worker: {count: 1}")
+	if p, err := inspectProject(d.path, ""); err != nil || !p.assumed || p.spec.Workers != 1 {
+		t.Errorf("got %+v, %v", p, err)
+	}
+	d.must(syscall.Mkfifo(filepath.Join(d.path, installConfigFile), 0o600))
+	_, err := loadProject(d.path, "")
+	d.refused(err, "not a regular file")
+}
+
+func TestBrokenProjectIsStillIdentified(t *testing.T) {
+	d := &testDir{T: t, path: t.TempDir()}
+	d.write(installConfigFile, labConfig+"controlPlane: {replicas: 2}")
+	link := filepath.Join(t.TempDir(), "link")
+	d.must(os.Symlink(d.path, link))
+	t.Setenv("LIBVIRT_DEFAULT_URI", "qemu+ssh://server.test/system")
+	if dir, name, uri, err := identifyProject(link, ""); err != nil || dir != d.path || name != "lab" || uri != "qemu+ssh://server.test/system" {
+		t.Errorf("got %s, %s, %s, %v", dir, name, uri, err)
+	}
+}
