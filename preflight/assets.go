@@ -15,8 +15,8 @@ import (
 const maxSkew = 30 * time.Second
 
 var (
-	spec2Image = regexp.MustCompile(`rhcos-(4\.[1-5]\.|4[1-5]0?\.)`)
-	spec3Image = regexp.MustCompile(`fedora-coreos|scos-|rhcos-(4\.([6-9]|\d\d)\.|4([6-9]|[1-9][1-9]|20)\.|9\.)`)
+	spec2Image = regexp.MustCompile(`rhcos-(4\.[1-5]\.|4[1-5]\.)`)
+	spec3Image = regexp.MustCompile(`fedora-coreos|scos-|rhcos-(4\.([6-9]|\d\d)\.|4([6-9]|\d\d)\.|9\.)`)
 )
 
 func (e *exam) ignition(context.Context) Result {

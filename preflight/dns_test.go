@@ -1,0 +1,90 @@
+package preflight
+
+import (
+	"net"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestHostDNS(t *testing.T) {
+	const id = "host-dns"
+	healthy := func(*scene) {}
+	stale := file("/etc/hosts", "127.0.0.1 localhost\n192.168.130.11 API.demo.example.test # old\n")
+	const dropIn = "# Written by virtshift for the cluster demo; `virtshift down` removes it.\nserver=/demo.example.test/192.168.126.1\nrebind-domain-ok=/demo.example.test/\n"
+	setUp := file("/etc/dnsmasq.d/virtshift-demo.conf", dropIn)
+	testFaults(t, []fault{
+		{name: "systemd-resolved", on: "fedora", cause: healthy, id: id, want: Warn, says: "systemd-resolved", fix: "resolvectl dns vs-demo 192.168.126.1"},
+		{name: "systemd-resolved by NSS alone", on: "fedora", cause: file("/etc/resolv.conf", "nameserver 192.168.1.1"), id: id, want: Warn, fix: "run kill -HUP 812"},
+		{name: "systemd-resolved by its stub alone", on: "ubuntu", cause: healthy, id: id, want: Warn, fix: "/etc/libvirt/hooks/network.d/virtshift-demo"},
+		{name: "NetworkManager", on: "rhel", cause: healthy, id: id, want: Warn, says: "NetworkManager", fix: "/etc/NetworkManager/dnsmasq.d/virtshift-demo.conf"},
+		{name: "dnsmasq", on: "arch", cause: healthy, id: id, want: Warn, fix: "write /etc/dnsmasq.d/virtshift-demo.conf"},
+		{name: "dnsmasq that nothing asks", on: "arch", cause: file("/etc/resolv.conf", "nameserver 192.168.1.1"), id: id, want: Warn, fix: "append to /etc/hosts"},
+		{name: "hosts file", cause: healthy, id: id, want: Warn, fix: "192.168.126.11 master-0.demo.example.test api.demo.example.test"},
+		{name: "resolves", cause: command("getent hosts", "192.168.126.11  api.demo.example.test"), id: id, want: Pass},
+		{name: "set up before the cluster", on: "arch", cause: setUp, id: id, want: Pass, says: "when the cluster runs"},
+		{name: "set up in vain", on: "arch", cause: all(setUp, func(s *scene) { s.bringUp(0) }), id: id, want: Warn, says: "does not resolve", fix: "restart dnsmasq"},
+		{name: "stale line", cause: stale, id: id, want: Fail, says: "sudo sed -i 2d /etc/hosts"},
+		{name: "stale line does not stop up", cause: all(stale, duringUp), id: id, want: Warn},
+		{name: "public wildcard", cause: command("getent hosts", "203.0.113.9  parked.example"), id: id, want: Fail, says: "203.0.113.9", fix: "/etc/hosts"},
+		{name: "server line for the wrong dnsmasq", on: "fedora", cause: file("/etc/NetworkManager/dnsmasq.d/ocp.conf", dropIn), id: id, want: Warn, says: "ocp.conf is for a dnsmasq that is not serving", fix: "resolvectl"},
+		{name: "mDNS", cause: func(s *scene) { s.Spec.BaseDomain = "example.local"; s.replan() }, id: id, want: Warn, says: "mDNS", fix: "/etc/hosts"},
+		{name: "remote host", cause: func(s *scene) { s.IsRemote = true }, id: id, want: Skip, says: "virtshift env"},
+	})
+}
+
+func TestUpstreamDNS(t *testing.T) {
+	const id = "upstream-dns"
+	testFaults(t, []fault{
+		{name: "dead", cause: (*scene).stopResolver, id: id, want: Fail, says: "quay.io"},
+		{name: "first of two dead", cause: file("/etc/resolv.conf", "nameserver 10.9.9.9\nnameserver 192.168.1.1\n"), id: id, want: Pass},
+		{name: "none", cause: file("/etc/resolv.conf", "# nameserver 192.168.1.1\n"), id: id, want: Fail, says: "no server"},
+		{name: "loop", cause: file("/etc/resolv.conf", "nameserver 192.168.126.1\n"), id: id, want: Fail, says: "loop back"},
+		{name: "isolated host", cause: (*scene).isolate, id: id, want: Warn},
+		{name: "dead, with plain assets", cause: all((*scene).stopResolver, plainAssets("3.4.0")), id: id, want: Warn},
+		{name: "dead, with the registry in /etc/hosts", cause: all((*scene).stopResolver, file("/etc/hosts", "10.0.0.5 quay.io\n")), id: id, want: Warn},
+	})
+}
+
+// provisionElsewhere gives the scene every record, at the plan's addresses, and a balancer at each.
+func provisionElsewhere(s *scene) {
+	s.External = true
+	for _, record := range s.Plan.Records {
+		s.zone = append(s.zone, record.Name+" "+record.Type+" "+record.Value)
+	}
+	balancer, err := net.Listen("tcp", "127.0.0.1:0")
+	s.check(err)
+	s.t.Cleanup(func() { _ = balancer.Close() })
+	for _, address := range []string{"192.168.126.10:6443", "192.168.126.10:22623", "192.168.126.52:443"} {
+		s.Servers["tcp "+address] = balancer.Addr().String()
+	}
+}
+
+func TestExternal(t *testing.T) {
+	without := func(prefix string) func(*scene) {
+		return all(provisionElsewhere, func(s *scene) {
+			s.zone = slices.DeleteFunc(s.zone, func(line string) bool { return strings.HasPrefix(line, prefix) })
+		})
+	}
+	closed := func(address string) func(*scene) {
+		return all(provisionElsewhere, func(s *scene) { delete(s.Servers, "tcp "+address) })
+	}
+	old := func(s *scene) { s.release.Minor = 3 }
+	testFaults(t, []fault{
+		{name: "complete", cause: all(provisionElsewhere, old), id: "records", want: Pass},
+		{name: "no api-int", cause: without("api-int."), id: "records", want: Fail, says: "api-int.demo.example.test has no A"},
+		{name: "no wildcard", cause: without("*."), id: "records", want: Fail, says: "*.apps.demo.example.test"},
+		{name: "no node", cause: without("worker-1."), id: "records", want: Fail, says: "worker-1.demo.example.test"},
+		{name: "no PTR", cause: without("12.126."), id: "records", want: Fail, says: "192.168.126.12) has no PTR"},
+		{name: "wrong PTR", id: "records", want: Fail, says: "is api.demo.example.test", cause: all(without("11.126."), func(s *scene) {
+			s.zone = append(s.zone, "11.126.168.192.in-addr.arpa PTR api.demo.example.test")
+		})},
+		{name: "no SRV on 4.3", cause: all(without("_etcd"), old), id: "records", want: Fail, says: "SRV"},
+		{name: "no SRV on 4.18", cause: without("_etcd"), id: "records", want: Pass},
+
+		{name: "open", cause: provisionElsewhere, id: "ports", want: Pass},
+		{name: "config server closed", cause: closed("192.168.126.10:22623"), id: "ports", want: Fail, says: "22623 of api-int"},
+		{name: "routers closed", cause: closed("192.168.126.52:443"), id: "ports", want: Fail, says: "443 of *.apps"},
+		{name: "the host is not examined", cause: all(provisionElsewhere, libvirtFails(errNoSocket)), id: "libvirt", want: Skip, says: "--external"},
+	})
+}
