@@ -100,6 +100,15 @@ func urlHost(l *line) []byte {
 	return host
 }
 
+// callsCluster is false for a certificate error from somebody else's server.
+func callsCluster(l *line) bool {
+	host := urlHost(l)
+	return len(host) == 0 || bytes.Contains(host, []byte(":")) || bytes.HasPrefix(host, []byte("api"))
+}
+
+// registryWasFound leaves pulls that failed in DNS to the rules for DNS, which know when that is harmless.
+func registryWasFound(l *line) bool { return !l.log.lookupFailed }
+
 func dialsOutside(l *line) bool {
 	host := urlHost(l)
 	isAPI := isAPIName(host) && bytes.HasSuffix(host, []byte(":6443"))

@@ -17,6 +17,8 @@ type logContext struct {
 	// fails. It holds secrets, and scripts that contain error messages.
 	inConfigDump bool
 	sickEndpoint string
+	// lookupFailed says that the latest pull did not get past DNS.
+	lookupFailed bool
 	// waitingSince is the time of day at which the present wait for the API first failed.
 	waitingSince time.Duration
 	// expectsNetwork is true between "machineNetwork:" and its "cidr:".
@@ -36,6 +38,7 @@ func contextCues() []cue {
 		{says("] linux version |seabios (version"), noteBoot},
 		{says("ignition[|ignition (|ignition 2.|ignition v|ignition finished|ignition.firstboot|(this boot)"), func(l *line) { l.log.sawIgnition = true }},
 		{says("waiting up to "), func(l *line) { l.log.waitingSince = 0 }},
+		{says("docker://|pinging |unable to pull"), func(l *line) { l.log.lookupFailed = l.has("tcp: lookup ") }},
 		{says("full config:"), func(l *line) { l.log.inConfigDump = true }},
 		{says("ignition failed|ignition has failed|emergency mode"), func(l *line) { l.log.inConfigDump = false }},
 		{says(":2379 is unhealthy"), func(l *line) { l.log.sickEndpoint = string(urlHost(l)) }},

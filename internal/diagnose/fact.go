@@ -26,6 +26,7 @@ const (
 
 	LibvirtDown        FactKind = "libvirt-down"
 	DiskError          FactKind = "disk-error"
+	DomainFaulted      FactKind = "domain-faulted"
 	DomainCrashed      FactKind = "domain-crashed"
 	DomainStopped      FactKind = "domain-stopped"
 	LeaseUnanswered    FactKind = "lease-unanswered"
@@ -38,6 +39,7 @@ const (
 	CertificateEarly   FactKind = "certificate-early"
 	APIDown            FactKind = "api-down"
 	ConfigServerDown   FactKind = "config-server-down"
+	BootstrapRunning   FactKind = "bootstrap-running"
 	NodeMisnamed       FactKind = "node-misnamed"
 	WorkerAbsent       FactKind = "worker-absent"
 	RequestPending     FactKind = "request-pending"

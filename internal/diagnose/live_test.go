@@ -75,20 +75,23 @@ func TestANewBootCancelsTheOldOne(t *testing.T) {
 	run := newLiveRun(t)
 	console := run.Log(LogOptions{Node: "master-0", Console: true})
 	must(io.WriteString(console, "[ 9.0] Kernel panic - not syncing\n"))
-	run.want("", false)
-	must(io.WriteString(console, "[    0.000000] Linux version 6.1\n"))
-	run.during(time.Minute, idle)
-	run.want("", false)
-	must(io.WriteString(console, "[ 9.0] Kernel panic - not syncing\n"))
-	run.during(settle, idle)
 	run.want("node-crashed", true)
+	must(io.WriteString(console, "[    0.000000] Linux version 6.1\n"))
+	run.want("", false)
+}
+
+func TestHearsayNeverEndsAWait(t *testing.T) {
+	run := newLiveRun(t)
+	run.Log(LogOptions{Hearsay: true}).Report(Fact{Kind: Message, Evidence: "illegal base64 data"})
+	run.want("", false)
+	run.during(settle, idle)
+	run.want("pull-secret", false)
 }
 
 func TestLoginPromptWithoutIgnition(t *testing.T) {
 	for text, want := range map[string]string{"": "ignition-missing", "[ 2.0] ignition[600]: Stage: fetch\n": ""} {
 		run := newLiveRun(t)
 		must(io.WriteString(run.Log(LogOptions{Console: true, FirstBoot: true}), text+"master-0 login: "))
-		run.during(settle, idle)
 		run.want(want, want != "")
 	}
 }

@@ -23,6 +23,9 @@ type LogOptions struct {
 	Console bool
 	// FirstBoot says that the console starts at the first boot of the node's disk.
 	FirstBoot bool
+	// Hearsay marks what other programs say of a fault, perhaps late or of
+	// something else. Its lines never end a wait.
+	Hearsay bool
 }
 
 // Log is one stream of text, such as a file, a console or a journal. It is

@@ -74,7 +74,7 @@ var bootRules = []rule{
 			{line: says("terminating on signal", "qemu").unless("libvirtd|virtqemud")},
 			{line: says("qemu unexpectedly closed the monitor|process exited while connecting to monitor")},
 			{fact: DomainCrashed, about: "QEMU died, or paused the domain on an error"},
-			{fact: DomainStopped, grace: 3 * time.Second, about: "a domain is off, paused or gone while the rest of the cluster runs"},
+			{fact: DomainStopped, grace: 3 * time.Second, about: "a domain is off or gone while the rest of the cluster runs"},
 		},
 		recovery: []phrase{loginPrompt, ignitionDone, bootstrapped, installed},
 	},

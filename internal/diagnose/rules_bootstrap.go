@@ -33,9 +33,9 @@ var bootstrapRules = []rule{
 			{line: says("manifest unknown|name unknown|was deleted or has expired").unless(optionalImages + "|trying next"), subject: imageName},
 			{line: says("unauthorized|authentication required|access to the resource is denied|toomanyrequests", fromRegistry+"|quay.io|release-image|unauthorized: access to|unauthorized: authentication required").
 				unless(optionalImages), subject: imageName},
-			// A first attempt can come before the network is up, so these wait a little.
+			// A pull that fails once and then works says so in no line, so these must repeat live.
 			{line: says("pull failed|unable to pull|error pulling image|failed to pull image|initializing source docker://|failed to download the release image").
-				unless(optionalImages + "|context canceled").when(pastFirstSeconds), subject: imageName, grace: 3 * time.Second},
+				unless(optionalImages + "|context canceled").when(registryWasFound), subject: imageName, grace: 3 * time.Second},
 			{line: says("imagepullbackoff|errimagepull", "openshift-|quay.io/").unless(optionalImages), subject: imageName, grace: time.Minute},
 		},
 		recovery: []phrase{imagePulled, bootstrapped, installed},

@@ -63,6 +63,7 @@ var clusterRules = []rule{
 			{line: says("bootkube.service: scheduled restart").when(restartedOften), about: "bootkube has been restarted five times"},
 			{line: says("still waiting for the kubernetes api").when(waitedPastReason), about: "the installer has waited 20 minutes for the API"},
 			{line: says("still waiting for the kubernetes api"), repeats: never},
+			{fact: BootstrapRunning, grace: 90 * time.Minute, atTimeout: true, about: "the API answers, and bootstrap is not complete"},
 			{fact: APIDown, atTimeout: true, about: "bootstrap runs, and the API does not answer"},
 		},
 		recovery: []phrase{apiUp, bootstrapped, installed},

@@ -37,6 +37,7 @@ var hostRules = []rule{
 				"you need to enable virtualization|virtualization is not available")},
 			{line: says("/dev/kvm", "no such file|permission denied|does not exist|not found|: fail")},
 			{line: says("failed to set msr", "qemu")},
+			{fact: DomainFaulted, grace: 3 * time.Second, about: "a KVM domain is paused and libvirt knows no reason, as after a KVM internal error"},
 		},
 		recovery: []phrase{apiUp, installed},
 	},

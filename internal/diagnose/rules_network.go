@@ -34,8 +34,8 @@ var networkRules = []rule{
 			{line: says("no dhcpoffers received|no lease, failing|no lease, forking|no dhcp lease|no ipv4 lease|no lease for|"+
 				"couldn't retrieve ip address of domain|mine vm's ip address|no address available", "dhcp|lease|ip address"), grace: 5 * time.Minute},
 			{line: says("dhcp4 (", "request timed out|-> timeout|-> fail"), grace: 5 * time.Minute},
-			{fact: LeaseUnanswered, grace: 30 * time.Second, about: "a node sends packets, has no lease, and does not answer at its address"},
-			{fact: GuestSilent, grace: 15 * time.Minute, about: "a node that should be booting has no lease and sends nothing"},
+			{fact: LeaseUnanswered, grace: 30 * time.Second, atTimeout: true, about: "a node sends packets, has no lease, and does not answer at its address"},
+			{fact: GuestSilent, grace: 10 * time.Minute, atTimeout: true, about: "a node that should be booting has no lease and sends nothing"},
 		},
 		recovery: []phrase{leaseTaken, answered, imagePulled, apiUp, bootstrapped, installed},
 	},
@@ -107,10 +107,10 @@ var networkRules = []rule{
 		explains: stalls,
 		signals: []signal{
 			{line: says("signed by unknown authority", "get error"), repeats: 2, atTimeout: true},
-			{line: says("signed by unknown authority").unless(notOurTLS + "|get error"), repeats: 2, grace: 5 * time.Minute, atTimeout: true},
+			{line: says("signed by unknown authority").unless(notOurTLS + "|get error").when(callsCluster), repeats: 2, grace: 5 * time.Minute, atTimeout: true},
 			{line: says("signed by unknown authority", "unable to connect to the server").unless(notOurTLS), grace: 5 * time.Minute},
 			// A cluster that was off for a day renews its certificates by itself.
-			{line: says("certificate has expired|certificate is expired").unless(fromRegistry + "| is before "), grace: 15 * time.Minute, atTimeout: true},
+			{line: says("certificate has expired|certificate is expired").unless(fromRegistry + "| is before ").when(callsCluster), grace: 15 * time.Minute, atTimeout: true},
 			{fact: CertificateForeign, about: "the API's certificate is not signed by the kubeconfig's CA"},
 			{fact: CertificateExpired, grace: 15 * time.Minute, atTimeout: true, about: "the API's certificate has expired"},
 		},

@@ -8,7 +8,7 @@ import (
 )
 
 // settle is how long a live line stands before it counts, so that the rest of
-// a log that is being caught up with can cancel it.
+// a journal that is being caught up with can cancel it. Consoles come whole.
 const settle = time.Second
 
 // Verdict is what the evidence so far amounts to.
@@ -37,7 +37,7 @@ func (a *Analyzer) Verdict() Verdict {
 			} else {
 				causes = append(causes, a.finding(r, cluster.SeverityCause, counted, supporting))
 			}
-			verdict.Fatal = verdict.Fatal || !r.heals
+			verdict.Fatal = verdict.Fatal || !r.heals && slices.ContainsFunc(counted, (*sighting).isFirstHand)
 			explained[stuck] = true
 			for _, id := range r.explains {
 				explained[id] = true
@@ -49,6 +49,8 @@ func (a *Analyzer) Verdict() Verdict {
 	verdict.Findings = append(causes, notes...)
 	return verdict
 }
+
+func (s *sighting) isFirstHand() bool { return s.signal.fact != "" || !s.log.options.Hearsay }
 
 // A judge decides which sightings count, given what the others say about the wait.
 type judge struct {
@@ -144,6 +146,6 @@ func (a *Analyzer) hasLasted(s *sighting) bool {
 	case a.now == nil:
 		return true
 	default:
-		return s.seen.Sub(s.since) >= s.grace() && a.now().Sub(s.since) >= settle
+		return s.seen.Sub(s.since) >= s.grace() && (s.log.options.Console || a.now().Sub(s.since) >= settle)
 	}
 }

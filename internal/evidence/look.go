@@ -1,0 +1,106 @@
+package evidence
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/diagnose"
+	"github.com/virtshift/virtshift/internal/nodessh"
+	"github.com/virtshift/virtshift/internal/parallel"
+)
+
+// lookTimeout bounds each source, so that a hung one costs only its own evidence.
+const lookTimeout = 30 * time.Second
+
+// Look is the evidence of one moment.
+type Look struct {
+	*collector
+	sink cluster.Sink
+
+	mu    sync.Mutex
+	facts []diagnose.Fact
+	// journals holds what was read over SSH, by file name.
+	journals map[string][]byte
+}
+
+// Collect reads every source once. Those that cannot be read are warnings.
+func Collect(ctx context.Context, sources Sources, sink cluster.Sink) (*Look, error) {
+	l := &Look{collector: newCollector(sources, false), sink: sink, facts: []diagnose.Fact{}, journals: map[string][]byte{}}
+	defer l.api.close()
+	facts, err := l.readDomains(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if l.view.Load() == nil {
+		return nil, fmt.Errorf("reading cluster %s: %s", l.Cluster, facts[0].Evidence)
+	}
+	l.facts = append(l.facts, facts...)
+	l.read(ctx, "leases", l.readLeases)
+	var readers sync.WaitGroup
+	for name, read := range map[string]probe{
+		"consoles": l.readConsoles, "DNS": l.readDNS, "the host's DNS": l.readHostDNS, "the API": l.readAPI, "bootstrap's journal": l.readBootstrap,
+	} {
+		readers.Go(func() { l.read(ctx, name, read) })
+	}
+	readers.Wait()
+	l.analyzer.Log(diagnose.LogOptions{}).Report(l.facts...)
+	return l, context.Cause(ctx)
+}
+
+// Findings lists causes first, and is never nil.
+func (l *Look) Findings() []cluster.Finding { return l.analyzer.Verdict().Findings }
+
+func (l *Look) read(ctx context.Context, name string, read probe) {
+	limited, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	facts, err := read(limited)
+	if err != nil && ctx.Err() == nil {
+		l.sink.Progressf(cluster.StepWarning, "diagnose", "", "could not read %s: %s", name, l.Redactor.String(err.Error()))
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.facts = append(l.facts, facts...)
+}
+
+func (l *Look) readBootstrap(ctx context.Context) ([]diagnose.Fact, error) {
+	client, err := l.loginToBootstrap(ctx)
+	if client == nil {
+		return nil, err
+	}
+	defer client.Close()
+	journal := output(ctx, client, bootstrapJournal)
+	l.keepJournal("bootstrap-services.log", journal)
+	log := l.analyzer.Log(diagnose.LogOptions{Node: "bootstrap"})
+	_, _ = log.Write(journal)
+	return diagnose.ServiceFailures(output(ctx, client, serviceRecords)), log.Close()
+}
+
+// readJournals fetches the end of every node's journal, for people to read.
+func (l *Look) readJournals(ctx context.Context) ([]diagnose.Fact, error) {
+	// In batches, since every login holds a connection through the host.
+	var failure error
+	for nodes := range slices.Chunk(l.reachable(), 32) {
+		if err := parallel.Each(nodes, func(node cluster.Node) error {
+			client, err := nodessh.Dial(ctx, l.Host, node, l.SSHKey)
+			if err != nil {
+				return err
+			}
+			defer client.Close()
+			l.keepJournal(node.Name+".log", output(ctx, client, wholeJournal))
+			return nil
+		}); err != nil {
+			failure = err
+		}
+	}
+	return nil, failure
+}
+
+func (l *Look) keepJournal(name string, text []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.journals[name] = text
+}

@@ -1,0 +1,125 @@
+package evidence
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/diagnose"
+	"github.com/virtshift/virtshift/internal/parallel"
+	"github.com/virtshift/virtshift/network"
+)
+
+const (
+	knockTimeout = time.Second
+	// lookupTimeout keeps a dead resolver on the host from holding up a diagnosis.
+	lookupTimeout = 2 * time.Second
+)
+
+// readLeases finds the running nodes that have never been seen on the network.
+func (c *collector) readLeases(ctx context.Context) ([]diagnose.Fact, error) {
+	v := c.view.Load()
+	waiting := slices.DeleteFunc(v.running(), func(node cluster.Node) bool {
+		_, leased := c.leased.Load(node.Name)
+		return leased
+	})
+	if len(waiting) == 0 {
+		return nil, nil
+	}
+	leases, err := c.Libvirt.LeasedMACs(ctx, v.Network())
+	if err != nil {
+		return nil, err
+	}
+	var facts []diagnose.Fact
+	var talking []cluster.Node
+	for _, node := range waiting {
+		if leases[node.MAC] {
+			c.leased.Store(node.Name, true)
+			continue
+		}
+		switch sent, err := c.Libvirt.SentPackets(ctx, v.Domain(node.Name), node.MAC); {
+		case err != nil: // It has just stopped, which readDomains will report.
+		case sent > 0:
+			talking = append(talking, node)
+		case c.Stage.AtLeast(cluster.StageSSH):
+			silent := fact(diagnose.GuestSilent, node.Name, "%s (%s) has no lease and has sent no packet, so it may not have booted", node.Name, node.MAC)
+			facts = append(facts, c.since(silent, c.poweredOn(ctx, node)))
+		}
+	}
+	// A lease can run out under a node that keeps its address, and a config can set one.
+	refusals, _ := parallel.Map(talking, func(node cluster.Node) (error, error) { return c.knock(ctx, node, "22"), nil })
+	for i, node := range talking {
+		if refusals[i] == nil || errors.Is(refusals[i], syscall.ECONNREFUSED) {
+			c.leased.Store(node.Name, true)
+			continue
+		}
+		unanswered := fact(diagnose.LeaseUnanswered, node.Name, "%s (%s) sends packets on %s, but has no lease and nothing answers at %s", node.Name, node.MAC, v.Plan.Network.Bridge, node.IP)
+		facts = append(facts, c.since(unanswered, c.poweredOn(ctx, node)))
+	}
+	return facts, nil
+}
+
+// knock opens a TCP port of a node, and closes it again.
+func (c *collector) knock(ctx context.Context, node cluster.Node, port string) error {
+	ctx, cancel := context.WithTimeout(ctx, knockTimeout)
+	defer cancel()
+	conn, err := c.Host.Dial(ctx, "tcp", net.JoinHostPort(node.IP.String(), port))
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// readDNS asks the network's dnsmasq for the names that nodes look each other up by.
+func (c *collector) readDNS(ctx context.Context) ([]diagnose.Fact, error) {
+	v := c.view.Load()
+	if len(v.running()) == 0 || v.Removing {
+		return nil, nil
+	}
+	plan := v.Plan
+	plan.Records = slices.DeleteFunc(slices.Clone(plan.Records), func(r cluster.Record) bool {
+		_, isNode := plan.Node(r.Name)
+		return isNode || r.Type == "PTR"
+	})
+	err := network.Prove(ctx, c.Host, plan)
+	wrong, isWrong := errors.AsType[*network.WrongAnswer](err)
+	switch {
+	case !isWrong:
+		return nil, err
+	case strings.HasPrefix(wrong.Got, "no reply"):
+		return []diagnose.Fact{c.standing(fact(diagnose.ResolverDown, plan.Network.Gateway().String(), "%v", wrong))}, nil
+	case wrong.Type == "AAAA":
+		return nil, nil
+	}
+	// The API's and the routers' addresses differ from the plan while nodes come and go.
+	follows := strings.HasPrefix(wrong.Name, "api") || strings.HasPrefix(wrong.Name, "*.")
+	if follows && strings.Contains(wrong.Got, ".") {
+		return nil, nil
+	}
+	return []diagnose.Fact{c.standing(fact(diagnose.RecordMissing, wrong.Name, "%v", wrong))}, nil
+}
+
+// readHostDNS checks what oc on this machine would dial. virtshift itself does
+// not depend on it, so a wait never asks.
+func (c *collector) readHostDNS(ctx context.Context) ([]diagnose.Fact, error) {
+	v := c.view.Load()
+	if c.Host.Remote() || c.Kubeconfig == nil || len(v.running()) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	name := "api." + v.Plan.Domain
+	// Setting up the host's DNS is optional, so no answer is no fault.
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip4", name)
+	at := slices.IndexFunc(addresses, func(address netip.Addr) bool { return !v.Plan.Network.CIDR.Contains(address.Unmap()) })
+	if at < 0 {
+		return nil, nil
+	}
+	return []diagnose.Fact{c.standing(fact(diagnose.HostResolvesAway, name, "%s resolves to %s, outside %s", name, addresses[at].Unmap(), v.Plan.Network.CIDR))}, nil
+}
