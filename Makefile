@@ -39,7 +39,10 @@ fuzz: deps ## Run each fuzz target for FUZZTIME
 		$(GO_TEST) -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) ./$$dir </dev/null || exit; \
 	done
 
-shell: deps ## Open a shell on a private libvirt host
-	@$(SANDBOX)
+demo: deps build ## Bring a lab cluster up and take it down, on a private libvirt host
+	@$(SANDBOX) -lab $(CURDIR)/fixtures/demo.sh $(CURDIR)/bin/virtshift
+
+shell: deps build ## Open a shell on such a host, in a lab cluster's directory
+	@PATH="$(CURDIR)/bin:$$PATH" $(SANDBOX) -lab
 
 -include packaging/dist.mk

@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/virtshift/virtshift/fixtures/lab"
+	"github.com/virtshift/virtshift/fixtures/pki"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 	"github.com/virtshift/virtshift/fixtures/tiny"
 )
@@ -48,20 +52,56 @@ func (h *testHost) tinyDir(name string, masters, workers int) string {
 	h.t.Helper()
 	image, sha, err := tiny.Image()
 	h.check(err)
-	return h.readyDir(name, masters, workers, `{"ignition": {"version": "3.2.0"}}`, lab.Settings("64MiB", "64MiB")+imageSetting(image, sha))
+	return h.writeDir(readyFiles(name, masters, workers, `{"ignition": {"version": "3.2.0"}}`, lab.Settings("64MiB", "64MiB")+imageSetting(image, sha)))
 }
 
-func (h *testHost) readyDir(name string, masters, workers int, ignition, settings string) string {
-	h.t.Helper()
-	return h.writeDir(map[string]string{
+func readyFiles(name string, masters, workers int, ignition, settings string) map[string]string {
+	return map[string]string{
 		"install-config.yaml": lab.InstallConfig(name, masters, workers),
 		"virtshift.yaml":      settings,
 		"bootstrap.ign":       ignition,
 		"master.ign":          ignition,
 		"worker.ign":          ignition,
-	})
+	}
 }
 
 func imageSetting(path, sha string) string {
 	return fmt.Sprintf("image: {source: %q, sha256: %q}\n", path, sha)
+}
+
+// plainDir writes ready assets for lab guests with a plain Ignition config and no
+// OpenShift: good for `up --wait-for ssh`. The directory's id_ecdsa logs in as core.
+func (h *testHost) plainDir(name string, masters, workers int) string {
+	h.t.Helper()
+	disk, err := lab.Image()
+	h.check(err)
+	key, keyPEM := pki.NewKey()
+	public, err := ssh.NewPublicKey(key.Public())
+	h.check(err)
+	ignition := fmt.Sprintf(`{"ignition": {"version": "3.2.0"}, "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [%q]}]}}`,
+		bytes.TrimSpace(ssh.MarshalAuthorizedKey(public)))
+	files := readyFiles(name, masters, workers, ignition, lab.Settings("256MiB", "256MiB")+imageSetting(disk.Path, disk.SHA256))
+	files["id_ecdsa"] = string(keyPEM)
+	dir := h.writeDir(files)
+	h.check(os.Chmod(filepath.Join(dir, "id_ecdsa"), 0o600))
+	return dir
+}
+
+// labDir writes the config of a lab cluster, which can go all the way to `cluster`.
+func (h *testHost) labDir(name string, masters, workers int) string {
+	h.t.Helper()
+	h.check(h.serveLab())
+	return h.writeDir(lab.Files(name, masters, workers))
+}
+
+// labAssetsDir is labDir after the user has run the installer there.
+func (h *testHost) labAssetsDir(name string, masters, workers int) string {
+	h.t.Helper()
+	dir := h.labDir(name, masters, workers)
+	create := h.how
+	create.Args = []string{lab.Installer, "create", "ignition-configs", "--dir", dir}
+	if result := h.Run(h.t, create); result.Code != 0 {
+		h.t.Fatal(result.Stderr)
+	}
+	return dir
 }

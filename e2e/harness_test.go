@@ -12,6 +12,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/artifact"
+	"github.com/virtshift/virtshift/fixtures/lab"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 	"github.com/virtshift/virtshift/internal/poll"
 )
@@ -33,12 +34,21 @@ type testHost struct {
 	t testing.TB
 	// how has the user, the added environment and the side of the veth pair for virtshift's runs.
 	how sandbox.Cmd
+	// serveLab starts the lab's registry and mirror, once.
+	serveLab func() error
 }
 
 // newHost starts a private libvirt host. If the test fails, it logs the end of every console.
 func newHost(t testing.TB, options sandbox.Options) *testHost {
 	t.Helper()
 	h := &testHost{Sandbox: sandbox.New(t, options), t: t}
+	h.serveLab = sync.OnceValue(func() error {
+		stop, err := lab.Serve(h.Sandbox)
+		if err == nil {
+			t.Cleanup(stop)
+		}
+		return err
+	})
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(h.Sh(t, "find "+sandbox.StoragePath+" /var/log/libvirt/libvirtd.log -name '*.log' -size +0 -exec tail -v -n 30 {} + 2>&1 | cut -c -300"))
