@@ -3,7 +3,7 @@ package nft
 import "encoding/json"
 
 // maxSteps bounds the rules followed for one packet.
-const maxSteps = 100_000
+const maxSteps = 10_000
 
 type outcome int
 
