@@ -46,7 +46,6 @@ func TestVerdictsAgreeWithTheKernel(t *testing.T) {
 		"unknown match, drop":  {inChain("accept", "meta mark 7 drop", ""), false},
 		"unknown match, allow": {inChain("drop", "fib daddr type local accept", ""), false},
 		"rate limit":           {inChain("accept", "limit rate over 1000/second drop", ""), false},
-		"dormant table":        {inChain("drop", "", "flags dormant"), false},
 		"IPv6 table":           {"ip6tables -P INPUT DROP", false},
 		"iptables reject":      {"iptables -A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT; iptables -A INPUT -m comment --comment x -j REJECT", true},
 		"iptables invalid":     {"iptables -A INPUT -m conntrack --ctstate INVALID -j DROP", false},
@@ -72,6 +71,15 @@ func TestVerdictsAgreeWithTheKernel(t *testing.T) {
 				t.Errorf("the kernel gives %v, want dropped %v", err, c.drops)
 			}
 		})
+	}
+}
+
+// nft 1.0.6 garbles a table's flags in JSON, so this listing is written out.
+func TestADormantTableDropsNothing(t *testing.T) {
+	ruleset, err := Parse([]byte(`{"nftables": [{"table": {"family": "ip", "name": "t", "flags": ["dormant"]}},
+		{"chain": {"family": "ip", "table": "t", "name": "a", "hook": "input", "policy": "drop"}}]}`))
+	if err != nil || len(ruleset.Dropping(fromPeer, noChain)) > 0 {
+		t.Errorf("dropped, or %v", err)
 	}
 }
 
