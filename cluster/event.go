@@ -25,6 +25,9 @@ type Event struct {
 	// Result and Findings are set on the result event, which comes last.
 	Result   Result    `json:"result,omitempty"`
 	Findings []Finding `json:"findings,omitzero"`
+	// Kubeconfig, a path, and ConsoleURL are set on the result event where the cluster has them.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+	ConsoleURL string `json:"consoleURL,omitempty"`
 }
 
 // EventType tells the kinds of Event apart.

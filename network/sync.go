@@ -13,29 +13,28 @@ import (
 
 // Sync makes a defined network run with the plan's reservations and records,
 // without restarting it. Entries that others added for addresses and names of
-// their own stay. It reports whether it changed anything.
-func Sync(ctx context.Context, libvirt *hypervisor.Client, network hypervisor.Network, plan cluster.Plan, departed []cluster.Node) (changed bool, err error) {
+// their own stay.
+func Sync(ctx context.Context, libvirt *hypervisor.Client, network hypervisor.Network, plan cluster.Plan, departed []cluster.Node) error {
 	definition, err := libvirt.NetworkDefinition(ctx, network)
 	if err != nil {
-		return false, err
+		return err
 	}
 	if remove, add := reconcile(definition, plan, departed); len(remove)+len(add) > 0 {
-		changed = true
 		if err := libvirt.DefineNetwork(ctx, definition); err != nil {
-			return changed, err
+			return err
 		}
 	}
 	active, err := libvirt.NetworkActive(ctx, network)
 	if err != nil {
-		return changed, err
+		return err
 	}
 	if !active {
-		return true, libvirt.StartNetwork(ctx, network)
+		return libvirt.StartNetwork(ctx, network)
 	}
 
 	live, err := libvirt.NetworkXML(ctx, network)
 	if err != nil {
-		return changed, err
+		return err
 	}
 	// A live entry cannot be modified, only deleted and added.
 	remove, add := reconcile(live, plan, departed)
@@ -44,15 +43,15 @@ func Sync(ctx context.Context, libvirt *hypervisor.Client, network hypervisor.Ne
 			host.Hostnames = nil // With a shared name such as api, libvirt finds several matches and refuses.
 		}
 		if err := libvirt.DeleteLiveEntry(ctx, network, entry); err != nil {
-			return true, err
+			return err
 		}
 	}
 	for _, entry := range add {
 		if err := libvirt.AddLiveEntry(ctx, network, entry); err != nil {
-			return true, err
+			return err
 		}
 	}
-	return changed || len(remove)+len(add) > 0, nil
+	return nil
 }
 
 // reconcile edits a network's XML to match the plan, and lists the edits.

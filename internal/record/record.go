@@ -36,6 +36,9 @@ type Record struct {
 	// Machines has an entry for each node that may have a domain, by short name.
 	Machines map[string]Machine `json:"machines"`
 
+	// Departing lists the nodes that have left the plan, and are still to be removed.
+	Departing []cluster.Node `json:"departing,omitempty"`
+
 	// BaseImage is the path of the image under the nodes' disks.
 	BaseImage      string `json:"baseImage,omitempty"`
 	BaseImageBytes int64  `json:"baseImageBytes,omitempty"`
@@ -48,6 +51,8 @@ type Record struct {
 
 	// Config is what the user's files said at the last up.
 	Config Config `json:"config"`
+	// InstalledWorkers is the count that the cluster was installed with, which fixes the number of routers.
+	InstalledWorkers int `json:"installedWorkers"`
 	// WorkersDeferred says that workers start only once bootstrap is gone.
 	WorkersDeferred bool `json:"workersDeferred,omitempty"`
 	// Removing says that down has begun, so what is left cannot be built upon.
@@ -75,6 +80,7 @@ type Machine struct {
 type Snapshot struct {
 	Name    string         `json:"name"`
 	Created time.Time      `json:"created"`
+	Reached cluster.Stage  `json:"reached,omitempty"`
 	Nodes   []SnapshotNode `json:"nodes"`
 }
 
@@ -92,9 +98,10 @@ func New(spec *cluster.Spec, plan cluster.Plan, dir string) *Record {
 	id := uuid.New()
 	return &Record{
 		UUID: id, Dir: dir, Created: time.Now().UTC().Truncate(time.Second), Plan: plan,
-		Config:   ConfigOf(spec),
-		Emulated: spec.Accelerator == cluster.AcceleratorEmulation,
-		PoolUUID: uuid.New(),
+		Config:           ConfigOf(spec),
+		InstalledWorkers: spec.Workers,
+		Emulated:         spec.Accelerator == cluster.AcceleratorEmulation,
+		PoolUUID:         uuid.New(),
 		// The suffix keeps us out of any directory that exists already.
 		PoolPath: path.Join(spec.StoragePath, plan.Name+"-"+id.String()[:8]),
 		Volumes:  []string{},
@@ -131,6 +138,22 @@ func (r *Record) Claim(volumes ...string) {
 			r.Volumes = append(r.Volumes, volume)
 		}
 	}
+}
+
+// SetPlan replaces the plan, and notes which nodes leave with that.
+func (r *Record) SetPlan(plan cluster.Plan) {
+	r.Departing = slices.DeleteFunc(slices.Concat(r.Departing, r.Plan.Nodes), func(node cluster.Node) bool {
+		_, stays := plan.Node(node.Name)
+		return stays
+	})
+	r.Plan = plan
+}
+
+// SetDisk notes the volume that a node writes to.
+func (r *Record) SetDisk(node, volume string) {
+	machine := r.Machines[node]
+	machine.Disk = volume
+	r.Machines[node] = machine
 }
 
 // Booted reports whether any node has been started.

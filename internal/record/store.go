@@ -50,14 +50,18 @@ func LoadAll(ctx context.Context, libvirt *hypervisor.Client) ([]*Record, error)
 	return records, errors.Join(failures...)
 }
 
-// Save replaces the stored record in one step. The caller holds the cluster's lock.
+// Save replaces the stored record in one step, unless it is the same. The caller holds the cluster's lock.
 func (r *Record) Save(ctx context.Context, libvirt *hypervisor.Client) error {
 	definition, err := libvirt.NetworkDefinition(ctx, r.Network())
 	if err != nil {
 		return err
 	}
+	before, _, _ := find(definition)
 	if err := r.Stamp(definition); err != nil {
 		return err
+	}
+	if after, _, _ := find(definition); before != nil && *before == *after {
+		return nil
 	}
 	return libvirt.DefineNetwork(ctx, definition)
 }

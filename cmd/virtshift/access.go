@@ -1,0 +1,92 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/virtshift/virtshift/provision"
+)
+
+func init() { commands = append(commands, newSSH, newConsole) }
+
+const aNode = "a node, such as master-0"
+
+func newSSH(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "ssh NODE [-- COMMAND...]", GroupID: groupOperate, ValidArgsFunction: firstArgument(a.completeNodes),
+		Args: func(command *cobra.Command, args []string) error {
+			return needs(aNode)(command, args[:min(len(args), 1)])
+		},
+		Short:   "Open a shell on a node, or run a command there",
+		Long:    "Logs in as core, with the cluster's own key or one of yours, and exits with the\ncommand's status. It leaves known_hosts alone.",
+		Example: "  virtshift ssh master-0\n  virtshift ssh bootstrap -- sudo journalctl -u bootkube",
+		RunE: func(command *cobra.Command, args []string) error {
+			status, err := provision.SSH(command.Context(), a.options(), args[0], args[1:], provision.Streams{In: a.stdin, Out: a.stdout, Err: a.stderr})
+			if status != 0 {
+				return exitStatus(status)
+			}
+			return err
+		},
+	}
+}
+
+func newConsole(a *app) *cobra.Command {
+	var log, follow bool
+	command := &cobra.Command{
+		Use: "console NODE", GroupID: groupOperate, Args: needs(aNode), ValidArgsFunction: firstArgument(a.completeNodes),
+		Short: "Attach to a node's serial console, or print its log",
+		Long: `Attaches to a node's serial console; Ctrl-] detaches. With --log, or when input is
+no terminal, it prints what the console has shown since the node was powered on,
+with secrets removed.`,
+		Example: "  virtshift console master-0\n  virtshift console bootstrap --log --follow",
+		RunE: func(command *cobra.Command, args []string) error {
+			if log || follow || !term.IsTerminal(int(a.stdin.Fd())) {
+				return provision.ConsoleLog(command.Context(), a.options(), args[0], a.stdout, follow)
+			}
+			return a.attach(command.Context(), args[0])
+		},
+	}
+	command.Flags().BoolVar(&log, "log", false, "print the log")
+	command.Flags().BoolVarP(&follow, "follow", "f", false, "print the log, and go on as it grows")
+	return command
+}
+
+func (a *app) attach(ctx context.Context, node string) error {
+	fmt.Fprintf(a.stderr, "Attaching to the console of %s. Press Ctrl-] to detach.\n", node)
+	state, err := term.MakeRaw(int(a.stdin.Fd()))
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_ = term.Restore(int(a.stdin.Fd()), state)
+		fmt.Fprintln(a.stderr)
+	}()
+	ctx, detach := context.WithCancel(ctx)
+	defer detach()
+	err = provision.Console(ctx, a.options(), node, provision.Streams{In: escapeReader{a.stdin, detach}, Out: a.stdout})
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
+
+// escapeReader calls escaped when Ctrl-] is typed.
+type escapeReader struct {
+	io.Reader
+	escaped func()
+}
+
+func (r escapeReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if i := bytes.IndexByte(p[:n], ']'&0x1f); i >= 0 {
+		r.escaped()
+		return i, err
+	}
+	return n, err
+}

@@ -1,0 +1,82 @@
+// Command virtshift brings up a multi-node OpenShift or OKD cluster on libvirt,
+// or says within seconds why it cannot.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// The exit statuses.
+const (
+	exitFailure     = 1
+	exitUsage       = 2
+	exitPreflight   = 3
+	exitNotReady    = 4
+	exitInterrupted = 130
+)
+
+var errInterrupted = errors.New("interrupted")
+
+// exitStatus ends the program with another program's status, and no message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func main() {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		cancel(errInterrupted)
+		<-signals
+		os.Exit(exitInterrupted)
+	}()
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	os.Exit(a.run(ctx, os.Args[1:]))
+}
+
+// run executes a command line and returns its exit status.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.newRoot()
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(ctx)
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		err = interruption(command)
+	case err != nil && !a.parsed:
+		a.guessOutput(args)
+		err = cluster.Invalidf("%w\nrun `%s --help` for usage", err, command.CommandPath())
+	}
+	a.finish(command, err)
+	if err != nil {
+		fmt.Fprintln(a.stderr, "virtshift:", err)
+	}
+	return statusOf(err)
+}
+
+func statusOf(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errInterrupted):
+		return exitInterrupted
+	case errors.Is(err, cluster.ErrPreflight):
+		return exitPreflight
+	case errors.Is(err, cluster.ErrInvalid):
+		return exitUsage
+	case errors.Is(err, cluster.ErrNotReady):
+		return exitNotReady
+	}
+	return exitFailure
+}

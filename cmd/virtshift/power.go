@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/virtshift/virtshift/provision"
+)
+
+func init() { commands = append(commands, newStop, newStart) }
+
+func newStop(a *app) *cobra.Command {
+	var timeout time.Duration
+	command := a.takesName(&cobra.Command{
+		Use: "stop [NAME]", GroupID: groupOperate,
+		Short:       "Shut a cluster's nodes down",
+		Long:        "Asks the workers to shut down and then the rest, and forces off any node that\nstill runs after --timeout.",
+		Example:     "  virtshift stop demo --timeout 2m",
+		Annotations: map[string]string{afterInterrupt: "run `virtshift stop` to finish, or `virtshift start` to go back"},
+		RunE: func(command *cobra.Command, _ []string) error {
+			status, err := provision.Stop(command.Context(), a.options(), timeout)
+			if err != nil {
+				return err
+			}
+			return a.print(status, func(w io.Writer) {
+				fmt.Fprintf(w, "Cluster %s is stopped; `virtshift start %[1]s` runs it again.\n", status.Name)
+				writeWarnings(w, status.Warnings)
+			})
+		},
+	})
+	command.Flags().DurationVar(&timeout, "timeout", provision.DefaultStopTimeout, "how long to wait before forcing nodes off; 0 forces them off at once")
+	return command
+}
+
+func newStart(a *app) *cobra.Command {
+	var timeout time.Duration
+	command := a.takesName(&cobra.Command{
+		Use: "start [NAME]", GroupID: groupOperate,
+		Short:       "Run a stopped cluster again",
+		Long:        "Starts the network, pool and nodes, also after the host has rebooted, approves the\nrequests that expired certificates cause, and returns at the stage that up asked for.",
+		Example:     "  virtshift start demo",
+		Annotations: streaming("run `virtshift start` to go on"),
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.conclude(provision.Start(command.Context(), a.options(), timeout))
+		},
+	})
+	timeoutFlag(command, &timeout)
+	return command
+}

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/provision"
+)
+
+// app is the global flags and the standard streams.
+type app struct {
+	stdin          *os.File
+	stdout, stderr io.Writer
+
+	dir, cluster, uri, output string
+	verbose                   bool
+	// parsed is set once cobra has accepted the command line.
+	parsed bool
+	report report
+}
+
+// The groups of the help.
+const (
+	groupBuild   = "build"
+	groupInspect = "inspect"
+	groupOperate = "operate"
+)
+
+// commands is filled by each command's file.
+var commands []func(*app) *cobra.Command
+
+// The keys of a command's annotations.
+const (
+	// streamsEvents marks a command whose JSON output is its events, ending in a result.
+	streamsEvents = "streams-events"
+	// afterInterrupt says how to go on after Ctrl-C.
+	afterInterrupt = "after-interrupt"
+)
+
+func (a *app) newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "virtshift",
+		Short: "Bring up OpenShift or OKD on libvirt, or learn within seconds why not",
+		Long: `virtshift brings up a multi-node OpenShift or OKD cluster on libvirt. It checks the
+host first, makes the network, DNS, storage and nodes, watches them to readiness,
+names the cause when something fails, and removes exactly what it made.
+
+Exit status: 0 done; 1 other failure; 2 bad usage or input; 3 preflight failed;
+4 the cluster did not become ready, or diagnose found a cause; 130 interrupted.`,
+		Example:       "  virtshift init --dir demo\n  virtshift up --dir demo\n  virtshift down demo",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
+			if a.output != "text" && a.output != "json" {
+				return fmt.Errorf("--output is %q; use text or json", a.output)
+			}
+			// cobra checks these only after this hook.
+			if err := errors.Join(command.ValidateRequiredFlags(), command.ValidateFlagGroups()); err != nil {
+				return err
+			}
+			a.parsed = true
+			a.report.json = a.json() && command.Annotations[streamsEvents] != ""
+			return nil
+		},
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.dir, "dir", ".", "the cluster `directory`")
+	flags.StringVar(&a.cluster, "cluster", "", "the `name` of an existing cluster, in place of --dir")
+	flags.StringVarP(&a.uri, "connect", "c", "", "libvirt's `URI` (default: from virtshift.yaml or LIBVIRT_DEFAULT_URI, else "+cluster.DefaultURI+")")
+	flags.StringVarP(&a.output, "output", "o", "text", "the `format` of results: text or json")
+	flags.BoolVarP(&a.verbose, "verbose", "v", false, "print every event as a line of its own")
+	_ = root.MarkPersistentFlagDirname("dir")
+	_ = root.RegisterFlagCompletionFunc("cluster", a.completeClusters)
+	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+
+	root.AddGroup(
+		&cobra.Group{ID: groupBuild, Title: "Make and remove a cluster:"},
+		&cobra.Group{ID: groupInspect, Title: "Look at it:"},
+		&cobra.Group{ID: groupOperate, Title: "Live with it:"},
+	)
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand(a))
+	}
+	return root
+}
+
+// parent makes a command that only holds others. Left alone, cobra answers a mistyped one with help and status 0.
+func parent(command *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	command.AddCommand(children...)
+	command.SuggestionsMinimumDistance = 2
+	command.Args = func(command *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return fmt.Errorf("`%s` needs a subcommand", command.CommandPath())
+		}
+		if near := command.SuggestionsFor(args[0]); len(near) > 0 {
+			return fmt.Errorf("unknown command %q; did you mean %s?", args[0], near[0])
+		}
+		return fmt.Errorf("unknown command %q", args[0])
+	}
+	command.Run = func(*cobra.Command, []string) {}
+	return command
+}
+
+func (a *app) options() provision.Options {
+	return provision.Options{Dir: a.dir, Cluster: a.cluster, URI: a.uri, Events: a.show}
+}
+
+// takesName lets a command name its cluster by an argument.
+func (a *app) takesName(command *cobra.Command) *cobra.Command {
+	command.ValidArgsFunction = firstArgument(a.completeClusters)
+	command.Args = func(command *cobra.Command, args []string) error {
+		if err := cobra.MaximumNArgs(1)(command, args); err != nil || len(args) == 0 {
+			return err
+		}
+		if args[0] == "" {
+			return errors.New("the cluster's name is empty")
+		}
+		if a.cluster != "" && a.cluster != args[0] {
+			return fmt.Errorf("two clusters are named, %s and %s; give one", args[0], a.cluster)
+		}
+		a.cluster = args[0]
+		return nil
+	}
+	return command
+}
+
+// guessOutput finds -o json in a command line that cobra gave up on before it got that far.
+func (a *app) guessOutput(args []string) {
+	line := " " + strings.Join(args, " ") + " "
+	if slices.ContainsFunc([]string{" -o json ", " -ojson ", " -o=json ", " --output json ", " --output=json "}, func(form string) bool { return strings.Contains(line, form) }) {
+		a.output = "json"
+	}
+}
+
+// interruption replaces an error that only echoes Ctrl-C with how to go on.
+func interruption(command *cobra.Command) error {
+	if next := command.Annotations[afterInterrupt]; next != "" {
+		return fmt.Errorf("%w; %s", errInterrupted, next)
+	}
+	return errInterrupted
+}

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/virtshift/virtshift/provision"
+)
+
+func init() { commands = append(commands, newScale) }
+
+func newScale(a *app) *cobra.Command {
+	var scale provision.ScaleOptions
+	command := &cobra.Command{
+		Use: "scale --workers N", GroupID: groupOperate, Args: cobra.NoArgs,
+		Short: "Add or remove workers",
+		Long: `Sets the number of workers. New ones are approved; leaving ones are cordoned,
+drained and deleted. DHCP and DNS follow at once. A later up keeps this number,
+unless the configured one changes.`,
+		Example:     "  virtshift scale --workers 3 --cluster demo",
+		Annotations: streaming("run the same `virtshift scale` to go on"),
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.conclude(provision.Scale(command.Context(), a.options(), scale))
+		},
+	}
+	command.Flags().IntVar(&scale.Workers, "workers", 0, "the number of workers")
+	command.Flags().BoolVar(&scale.Force, "force", false, "go below what the routers need, and remove workers that do not drain")
+	_ = command.MarkFlagRequired("workers")
+	timeoutFlag(command, &scale.Timeout)
+	return command
+}

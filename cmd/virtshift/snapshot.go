@@ -1,0 +1,112 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/virtshift/virtshift/provision"
+)
+
+func init() { commands = append(commands, newSnapshot) }
+
+func newSnapshot(a *app) *cobra.Command {
+	return parent(&cobra.Command{
+		Use: "snapshot", GroupID: groupOperate,
+		Short:   "Save a whole cluster, and return to it in seconds",
+		Example: "  virtshift snapshot save clean\n  virtshift snapshot restore clean --yes",
+	}, newSnapshotSave(a), newSnapshotRestore(a), newSnapshotList(a), newSnapshotDelete(a))
+}
+
+func newSnapshotSave(a *app) *cobra.Command {
+	var timeout time.Duration
+	command := &cobra.Command{
+		Use: "save SNAP", Args: needs("a name for the snapshot"), ValidArgsFunction: cobra.NoFileCompletions,
+		Short:       "Keep every node as it is now",
+		Long:        "Pauses every node, keeps its memory and disk, and resumes. Of a stopped cluster it\nkeeps the disks alone.",
+		Example:     "  virtshift snapshot save clean --cluster demo",
+		Annotations: streaming("no earlier snapshot is harmed; run `virtshift start` to resume any node that is still paused"),
+		RunE: func(command *cobra.Command, args []string) error {
+			return a.conclude(provision.SaveSnapshot(command.Context(), a.options(), args[0], timeout))
+		},
+	}
+	timeoutFlag(command, &timeout)
+	return command
+}
+
+func newSnapshotRestore(a *app) *cobra.Command {
+	var yes bool
+	var restore provision.RestoreOptions
+	command := &cobra.Command{
+		Use: "restore SNAP", Args: needs("the snapshot's name"), ValidArgsFunction: firstArgument(a.completeSnapshots),
+		Short:       "Discard the present state, and return to a snapshot",
+		Long:        "Returns to a snapshot's nodes, DNS records, disks and memory, and sets the nodes'\nclocks. The snapshot stays, and can be restored again.",
+		Example:     "  virtshift snapshot restore clean --yes",
+		Annotations: streaming("run the same `virtshift snapshot restore` to finish"),
+		RunE: func(command *cobra.Command, args []string) error {
+			restore.Confirm = func(name string) error {
+				return a.confirm(command.Context(), yes, fmt.Sprintf("Discard the present state of cluster %s, and return to %s?", name, args[0]))
+			}
+			return a.conclude(provision.RestoreSnapshot(command.Context(), a.options(), args[0], restore))
+		},
+	}
+	yesFlag(command, &yes)
+	timeoutFlag(command, &restore.Timeout)
+	return command
+}
+
+func newSnapshotList(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Args: cobra.NoArgs,
+		Short:   "Show a cluster's snapshots",
+		Example: "  virtshift snapshot list --cluster demo",
+		RunE: func(command *cobra.Command, _ []string) error {
+			snapshots, err := provision.Snapshots(command.Context(), a.options())
+			if err != nil {
+				return err
+			}
+			return a.print(struct {
+				Snapshots []provision.Snapshot `json:"snapshots"`
+			}{snapshots}, func(w io.Writer) {
+				fmt.Fprintln(w, "NAME\tCREATED\tHOLDS\tNODES")
+				for _, s := range snapshots {
+					holds := "disks"
+					if s.Memory {
+						holds = "memory and disks"
+					}
+					fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", s.Name, s.Created.Local().Format(time.DateTime), holds, strings.Join(s.Nodes, ", "))
+				}
+			})
+		},
+	}
+}
+
+func newSnapshotDelete(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use: "delete SNAP", Args: needs("the snapshot's name"), ValidArgsFunction: firstArgument(a.completeSnapshots),
+		Short:   "Remove a snapshot",
+		Long:    "Removes a snapshot's memory, and its disks unless the cluster or another snapshot\nis built on them.",
+		Example: "  virtshift snapshot delete clean",
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := provision.DeleteSnapshot(command.Context(), a.options(), args[0]); err != nil {
+				return err
+			}
+			return a.print(struct {
+				Deleted string `json:"deleted"`
+			}{args[0]}, func(w io.Writer) { fmt.Fprintf(w, "Snapshot %s is deleted.\n", args[0]) })
+		},
+	}
+}
+
+// needs accepts one argument, and says what it is when there is none.
+func needs(what string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return fmt.Errorf("`%s` needs %s", command.CommandPath(), what)
+		}
+		return cobra.ExactArgs(1)(command, args)
+	}
+}

@@ -1,0 +1,75 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/provision"
+)
+
+func init() { commands = append(commands, newUp, newWait) }
+
+const stagesHelp = `The stages:
+  started    every node runs, and DNS is proved
+  ssh        every node answers on port 22
+  bootstrap  bootstrap is complete, and its node removed
+  cluster    every node is Ready, and the operators have settled`
+
+func newUp(a *app) *cobra.Command {
+	var up provision.UpOptions
+	command := &cobra.Command{
+		Use: "up", GroupID: groupBuild, Args: cobra.NoArgs,
+		Short: "Check the host, make the cluster, and watch it to ready",
+		Long: `Checks the host, makes whatever the cluster lacks, and watches it to a stage. Run
+it again to go on after an interruption or to mend drift; on a finished cluster
+it changes nothing. A cluster that fails is kept for inspection.
+
+` + stagesHelp,
+		Example:     "  virtshift up --dir demo\n  virtshift up --wait-for ssh --timeout 10m --output json",
+		Annotations: streaming("the cluster is kept; run `virtshift up` to go on, or `virtshift down` to remove it"),
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.conclude(provision.Up(command.Context(), a.options(), up))
+		},
+	}
+	stageFlag(command, "wait-for", &up.Stage)
+	timeoutFlag(command, &up.Timeout)
+	command.Flags().StringSliceVar(&up.Skip, "skip", nil, "the `ids` of preflight checks to leave out")
+	_ = command.RegisterFlagCompletionFunc("skip", cobra.FixedCompletions(cluster.CheckIDs(), cobra.ShellCompDirectiveNoFileComp))
+	return command
+}
+
+func newWait(a *app) *cobra.Command {
+	var wait provision.WaitOptions
+	command := a.takesName(&cobra.Command{
+		Use: "wait [NAME]", GroupID: groupBuild,
+		Short: "Watch a running cluster to a stage",
+		Long: `The watch of up alone: it approves nodes, removes the bootstrap node when that is
+safe, and names the cause of a failure.
+
+` + stagesHelp,
+		Example:     "  virtshift wait demo --for bootstrap",
+		Annotations: streaming("the cluster runs on; run `virtshift wait` to go on"),
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.conclude(provision.Wait(command.Context(), a.options(), wait))
+		},
+	})
+	stageFlag(command, "for", &wait.Stage)
+	timeoutFlag(command, &wait.Timeout)
+	return command
+}
+
+// streaming annotates a command that streams events, with how to go on after Ctrl-C.
+func streaming(next string) map[string]string {
+	return map[string]string{streamsEvents: "true", afterInterrupt: next}
+}
+
+func stageFlag(command *cobra.Command, name string, stage *cluster.Stage) {
+	command.Flags().StringVar((*string)(stage), name, string(cluster.StageCluster), "the `stage` to return at: started, ssh, bootstrap or cluster")
+	_ = command.RegisterFlagCompletionFunc(name, completeStages)
+}
+
+func timeoutFlag(command *cobra.Command, timeout *time.Duration) {
+	command.Flags().DurationVar(timeout, "timeout", provision.DefaultTimeout, "how long to wait, such as 90m")
+}

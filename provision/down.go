@@ -1,0 +1,148 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/ignition"
+	"github.com/virtshift/virtshift/internal/hypervisor"
+	"github.com/virtshift/virtshift/internal/machine"
+	"github.com/virtshift/virtshift/internal/parallel"
+)
+
+// DownOptions adjust Down.
+type DownOptions struct {
+	// DryRun only lists what would be removed.
+	DryRun bool
+	// Confirm, if set, is asked first. Its error ends Down with nothing changed.
+	Confirm func(Removal) error
+}
+
+// Removal is what Down removes.
+type Removal struct {
+	Name string `json:"name"`
+	// Found is false when there was no such cluster.
+	Found     bool     `json:"found"`
+	Domains   []string `json:"domains"`
+	Volumes   []string `json:"volumes"`
+	Snapshots []string `json:"snapshots"`
+	Pool      string   `json:"pool"`
+	Network   string   `json:"network"`
+	// Assets is the directory of installer output that virtshift made, or empty.
+	Assets string `json:"assets"`
+	// Kept lists other people's files in the pool's directory, which stay there.
+	Kept []string `json:"kept"`
+}
+
+// Down removes a cluster, whole or half made, and only what its record names.
+// It goes on past errors, and keeps the record until all else is gone. An
+// absent cluster is success.
+func Down(ctx context.Context, options Options, down DownOptions) (Removal, error) {
+	removal := Removal{Name: options.Cluster, Domains: []string{}, Volumes: []string{}, Snapshots: []string{}, Kept: []string{}}
+	s, err := open(ctx, options, access(!down.DryRun))
+	if errors.Is(err, ErrNoCluster) {
+		if removal.Name == "" {
+			_, removal.Name, _, _ = identifyProject(options.dir(), options.URI)
+		}
+		return removal, nil
+	}
+	if err != nil {
+		return removal, err
+	}
+	defer s.close()
+
+	removal.Name, removal.Found = s.rec.Plan.Name, true
+	removal.Pool, removal.Network = s.rec.Pool().Name, s.rec.Network().Name
+	removal.Volumes = append(removal.Volumes, s.rec.Volumes...)
+	for _, node := range s.machineNames() {
+		removal.Domains = append(removal.Domains, s.rec.Domain(node).Name)
+	}
+	for _, snapshot := range s.rec.Snapshots {
+		removal.Snapshots = append(removal.Snapshots, snapshot.Name)
+	}
+	if assets, _ := ignition.LoadGenerated(s.rec.Dir); assets != nil && s.ownsAssets() {
+		removal.Assets = assets.Dir
+	}
+	if down.DryRun {
+		return removal, nil
+	}
+	if down.Confirm != nil {
+		if err := down.Confirm(removal); err != nil {
+			return removal, err
+		}
+	}
+	err = s.rideOut(ctx, func() error {
+		kept, err := s.remove(ctx)
+		removal.Kept = append(removal.Kept[:0], kept...)
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("%w\nthe rest is removed; mend that, and run `virtshift down %s` again", err, removal.Name)
+	}
+	return removal, err
+}
+
+func (s *session) machineNames() []string { return slices.Sorted(maps.Keys(s.rec.Machines)) }
+
+// ownsAssets is false when the cluster's directory has since been used for a cluster on another host.
+func (s *session) ownsAssets() bool {
+	assets, _ := ignition.LoadGenerated(s.rec.Dir)
+	return assets == nil || !s.rec.Booted() || assets.Fingerprint() == s.rec.Assets
+}
+
+// remove is Up backwards.
+func (s *session) remove(ctx context.Context) (kept []string, err error) {
+	s.events.Progressf(cluster.StepWorking, "down", "", "removing cluster %s", s.rec.Plan.Name)
+	s.rec.Removing = true
+	// A full disk may refuse the record, and that is just when people need down.
+	if err := s.save(ctx); hypervisor.Unreachable(err) {
+		return nil, err
+	}
+	nodes := s.machineNames()
+	domainsErr := parallel.Each(nodes, func(node string) error { return s.libvirt.RemoveDomain(ctx, s.rec.Domain(node)) })
+	if hypervisor.Unreachable(domainsErr) {
+		return nil, domainsErr
+	}
+	err = parallel.Each([]func() error{
+		func() (err error) { kept, err = s.removePool(ctx); return err },
+		func() error { s.removeQEMULogs(ctx, nodes); return nil },
+		func() error { return s.libvirt.StopNetwork(ctx, s.rec.Network()) },
+		func() error { return s.removeHostDNS(ctx, s.rec.Plan) },
+		func() error {
+			if !s.ownsAssets() {
+				return nil
+			}
+			return removeAssets(s.rec.Dir)
+		},
+	}, func(step func() error) error { return step() })
+	if err := errors.Join(domainsErr, err); err != nil {
+		return kept, err
+	}
+	if err := s.libvirt.RemoveNetwork(ctx, s.rec.Network()); err != nil {
+		return kept, err
+	}
+	s.events.Progressf(cluster.StepDone, "down", "", "removed cluster %s", s.rec.Plan.Name)
+	return kept, nil
+}
+
+func (s *session) removePool(ctx context.Context) (kept []string, err error) {
+	// Files can outlive their pool's definition, and OpenPool defines it again to reach them.
+	if _, err := s.libvirt.PoolActive(ctx, s.rec.Pool()); errors.Is(err, hypervisor.ErrNotFound) {
+		if _, err := s.libvirt.PoolByName(ctx, s.rec.Pool().Name); err == nil {
+			s.events.Progressf(cluster.StepWarning, "down", "", "pool %s is somebody else's now; any files in %s are left", s.rec.Pool().Name, s.rec.PoolPath)
+			return nil, nil
+		}
+	}
+	if len(s.rec.Volumes) == 0 {
+		return nil, s.libvirt.RemovePool(ctx, s.rec.Pool()) // It may be one that cannot be started.
+	}
+	pool, err := machine.OpenPool(ctx, s.libvirt, s.rec)
+	if err != nil {
+		return nil, err
+	}
+	return pool.Remove(ctx)
+}

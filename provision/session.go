@@ -1,0 +1,131 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/ignition"
+	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/hypervisor"
+	"github.com/virtshift/virtshift/internal/record"
+)
+
+// Options say which cluster is meant, and where its events go.
+type Options struct {
+	// Dir is the cluster directory. Empty means the current one.
+	Dir string
+	// Cluster names an existing cluster, in place of Dir's.
+	Cluster string
+	// URI is libvirt's, in place of the one in Dir or the environment.
+	URI string
+	// Events may be nil.
+	Events cluster.Sink
+}
+
+func (o Options) dir() string { return cmp.Or(o.Dir, ".") }
+
+// uri is for commands that need no cluster directory, but heed one if they are in it.
+func (o Options) uri() string {
+	if o.URI != "" {
+		return o.URI
+	}
+	if _, _, uri, err := identifyProject(o.dir(), ""); err == nil {
+		return uri
+	}
+	if p, err := inspectProject(o.dir(), ""); err == nil {
+		return p.spec.URI
+	}
+	return cmp.Or(os.Getenv("LIBVIRT_DEFAULT_URI"), cluster.DefaultURI)
+}
+
+// session is one command's hold on a libvirt host, and on a cluster if there is one.
+type session struct {
+	events  cluster.Sink
+	uri     string
+	host    host.Host
+	libvirt *hypervisor.Client
+	rec     *record.Record
+	// assets are the cluster's Ignition files and credentials, or nil if its directory is gone.
+	assets *ignition.Assets
+	// unlock is set while the session holds the cluster's lock.
+	unlock func()
+	// defining is held while the network's definition, which holds the record, is read and replaced.
+	defining sync.Mutex
+}
+
+// connect opens a session with no cluster.
+func connect(ctx context.Context, uri string, events cluster.Sink) (*session, error) {
+	h, err := host.Open(ctx, uri)
+	if err != nil {
+		return nil, err
+	}
+	libvirt, err := hypervisor.Connect(ctx, h, uri)
+	if err != nil {
+		_ = h.Close()
+		if ctx.Err() != nil || errors.Is(err, cluster.ErrInvalid) {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%w\nrun `virtshift preflight` for the cause and the remedy", err)
+	}
+	return &session{events: events, uri: uri, host: h, libvirt: libvirt}, nil
+}
+
+func (s *session) close() {
+	s.release()
+	s.libvirt.Close()
+	_ = s.host.Close()
+}
+
+// lockPatience outlasts the moment for which `wait` holds a lock, and for which a killed command's lingers over SSH.
+const lockPatience = 2 * time.Second
+
+// lock keeps other commands from changing the named cluster until release or close.
+func (s *session) lock(ctx context.Context, name string) (err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, host.ErrLocked)
+	defer cancel()
+	s.unlock, err = host.Lock(ctx, s.host, lockName(name))
+	if errors.Is(err, host.ErrLocked) {
+		return fmt.Errorf("cluster %s is being changed: %w; wait for that command to end, or interrupt it", name, host.ErrLocked)
+	}
+	return err
+}
+
+func lockName(cluster string) string { return "cluster-" + url.PathEscape(cluster) }
+
+func (s *session) release() {
+	if s.unlock != nil {
+		s.unlock()
+		s.unlock = nil
+	}
+}
+
+// save stores the session's record.
+func (s *session) save(ctx context.Context) error {
+	s.defining.Lock()
+	defer s.defining.Unlock()
+	return s.rec.Save(ctx, s.libvirt)
+}
+
+// rideOut repeats work that failed while libvirt was restarting. The work must be safe to repeat.
+func (s *session) rideOut(ctx context.Context, work func() error) error {
+	const maxRestarts = 5
+	for restarts := 0; ; restarts++ {
+		drops := s.libvirt.Drops()
+		err := work()
+		if err == nil || ctx.Err() != nil || hypervisor.Unreachable(err) || restarts == maxRestarts {
+			return err
+		}
+		// This call notices a daemon that failed the work on its way down.
+		if _, versionErr := s.libvirt.Version(ctx); versionErr != nil || s.libvirt.Drops() == drops {
+			return err
+		}
+		s.events.Progressf(cluster.StepNote, "libvirt", "", "the connection to libvirt was lost; going on")
+	}
+}

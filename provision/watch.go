@@ -1,0 +1,191 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/kube"
+	"github.com/virtshift/virtshift/internal/poll"
+	"github.com/virtshift/virtshift/internal/watch"
+)
+
+var errFatalFinding = notReady{errors.New("found a cause that cannot heal")}
+
+// watch follows running nodes to a stage, while evidence of faults is gathered beside it.
+func (s *session) watch(ctx context.Context, stage cluster.Stage) (Outcome, error) {
+	if stage == cluster.StageStarted && s.unlock != nil {
+		return s.arrive(ctx, stage, "") // This session has just started and proved everything.
+	}
+	watchCtx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	monitor := s.monitor(watchCtx)
+	go func() {
+		select {
+		case <-monitor.Fatal():
+			cancel(errFatalFinding)
+		case <-watchCtx.Done():
+		}
+	}()
+	consoleURL, err := s.reach(watchCtx, stage)
+	findings := monitor.Stop()
+	if err != nil {
+		if _, unmet := errors.AsType[*watch.Unmet](err); !unmet && len(findings) == 0 {
+			return s.fail(err)
+		}
+		return Outcome{Findings: findings}, err
+	}
+	return s.arrive(ctx, stage, consoleURL)
+}
+
+// reach is the way to each stage. The later two do not pass through ssh: a
+// worker may sit in Ignition until the masters serve it.
+func (s *session) reach(ctx context.Context, stage cluster.Stage) (consoleURL string, err error) {
+	if s.unlock == nil {
+		if err := s.awaitStarted(ctx); err != nil || stage == cluster.StageStarted {
+			return "", err
+		}
+	}
+	defer s.showLeases(ctx)()
+	if stage == cluster.StageSSH {
+		return "", watch.SSH(ctx, s.events, s.host, s.dueNodes())
+	}
+	if !s.rec.Bootstrapped() {
+		if err := s.withAPI(ctx, func(ctx context.Context, api watch.API) error { return api.Bootstrap(ctx) }); err != nil {
+			return "", err
+		}
+	}
+	if err := s.removeBootstrap(ctx); err != nil || stage == cluster.StageBootstrap {
+		return "", err
+	}
+	err = s.withAPI(ctx, func(ctx context.Context, api watch.API) error {
+		if err := api.Cluster(ctx); err != nil {
+			return err
+		}
+		consoleURL = api.ConsoleURL(ctx)
+		return nil
+	})
+	return consoleURL, err
+}
+
+// showLeases reports on leases until it is stopped. Nothing waits for them,
+// since a node that is reached has its address however it came by it.
+func (s *session) showLeases(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var leases sync.WaitGroup
+	if !s.rec.Bootstrapped() {
+		network, nodes := s.rec.Network(), s.dueNodes()
+		leases.Go(func() { _ = watch.Leases(ctx, s.events, s.libvirt, network, nodes) })
+	}
+	return func() {
+		cancel()
+		leases.Wait()
+	}
+}
+
+// withAPI waits for the API and then for more, approving nodes all the while.
+func (s *session) withAPI(ctx context.Context, more func(context.Context, watch.API) error) error {
+	client, err := s.kube()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	api := watch.API{Client: client, Plan: s.rec.Plan, Events: s.events, PoweredOn: map[string]time.Time{}, SteadyFor: watch.InstallerSteadyFor}
+	for name, machine := range s.rec.Machines {
+		api.PoweredOn[name] = machine.Started
+	}
+	if err := api.Reachable(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	approver := api.Approve(ctx)
+	defer approver.Wait()
+	defer cancel()
+	if err := more(ctx, api); err != nil {
+		return err
+	}
+	return approver.Idle(ctx)
+}
+
+// kube makes a client for the API servers of the present plan.
+func (s *session) kube() (*kube.Client, error) {
+	if s.assets == nil || s.assets.Kubeconfig == nil {
+		return nil, errNoKubeconfig(s.rec.Dir, "--for")
+	}
+	return kube.New(s.assets.Kubeconfig, s.rec.Plan.APINodes(), s.host.Dial)
+}
+
+func errNoKubeconfig(dir, flag string) error {
+	return cluster.Invalidf("%s has no auth/kubeconfig, which is needed to wait past ssh; put the installer's there, or use %s ssh", dir, flag)
+}
+
+// removeBootstrap takes the bootstrap node out of DNS, deletes it, and starts any workers that waited for its memory.
+func (s *session) removeBootstrap(ctx context.Context) error {
+	done := func() bool {
+		return s.rec.Bootstrapped() && len(s.rec.Departing) == 0 && !s.rec.WorkersDeferred
+	}
+	remove := func() error {
+		if done() {
+			return nil
+		}
+		s.rec.SetPlan(s.rec.Plan.WithNodes(s.rec.Plan.NodesOf(cluster.RoleMaster, cluster.RoleWorker)))
+		if err := s.save(ctx); err != nil {
+			return err
+		}
+		if err := s.converge(ctx); err != nil {
+			return err
+		}
+		s.rec.WorkersDeferred = false
+		return s.save(ctx)
+	}
+	// When `wait` runs beside `up`, the one with the lock does it.
+	return poll.Until(ctx, 200*time.Millisecond, func() (bool, error) {
+		err := s.whileLocked(ctx, remove)
+		if errors.Is(err, host.ErrLocked) {
+			err = s.reload(ctx)
+		}
+		return done(), err
+	})
+}
+
+// whileLocked runs change on a fresh record under the cluster's lock, taking
+// the lock just for that if the session does not hold it.
+func (s *session) whileLocked(ctx context.Context, change func() error) (err error) {
+	if s.unlock == nil {
+		if s.unlock, err = s.host.TryLock(ctx, lockName(s.rec.Plan.Name)); err != nil {
+			return err
+		}
+		defer s.release()
+		if err := s.reload(ctx); err != nil {
+			return err
+		}
+	}
+	return change()
+}
+
+// arrive records that a stage was reached.
+func (s *session) arrive(ctx context.Context, stage cluster.Stage, consoleURL string) (Outcome, error) {
+	err := s.whileLocked(ctx, func() error {
+		if !s.rec.Reached.AtLeast(stage) {
+			s.rec.Reached = stage
+		}
+		if stage == cluster.StageCluster {
+			for name, machine := range s.rec.Machines {
+				machine.Started = time.Time{}
+				s.rec.Machines[name] = machine
+			}
+		}
+		return s.save(ctx)
+	})
+	if err != nil && !errors.Is(err, host.ErrLocked) {
+		return Outcome{}, err
+	}
+	outcome := Outcome{Name: s.rec.Plan.Name, Stage: stage, ConsoleURL: consoleURL}
+	if s.assets != nil && s.assets.Kubeconfig != nil {
+		outcome.Kubeconfig = s.assets.KubeconfigPath()
+	}
+	return outcome, nil
+}
