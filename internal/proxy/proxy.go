@@ -1,0 +1,130 @@
+// Package proxy gives oc and browsers a way to a cluster that their machine
+// cannot resolve or route to: an HTTP CONNECT proxy on loopback.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+// openPorts leaves out the machine config server, which hands the pull secret
+// to anybody: every user of this machine can reach loopback.
+var openPorts = []string{"80", "443", "6443"}
+
+const (
+	dialTimeout = 20 * time.Second
+	// headStart is how long a node gets before the next is tried too. A stopped one takes seconds to fail.
+	headStart = 200 * time.Millisecond
+)
+
+// Handler tunnels to the names of one cluster, and to nothing else.
+type Handler struct {
+	// ID is the answer to a GET of /, by which a running proxy is recognised.
+	ID string
+	// Plan is asked for each tunnel, as nodes come and go.
+	Plan func(context.Context) (cluster.Plan, error)
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodGet && r.RequestURI == "/" {
+		_, _ = io.WriteString(w, h.ID)
+		return
+	}
+	if r.Method != http.MethodConnect {
+		http.Error(w, "virtshift's proxy carries only CONNECT, as for https URLs", http.StatusMethodNotAllowed)
+		return
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), dialTimeout)
+	defer cancel()
+	plan, err := h.Plan(ctx)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+		return
+	}
+	addresses := resolve(plan, r.Host)
+	if len(addresses) == 0 {
+		http.Error(w, fmt.Sprintf("virtshift's proxy reaches only the names of %s, on ports %s", plan.Domain, strings.Join(openPorts, ", ")), http.StatusForbidden)
+		return
+	}
+	node, err := h.dialFirst(ctx, addresses)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+		return
+	}
+	tunnel(w, node)
+}
+
+// resolve answers from the plan's A records, as the cluster's dnsmasq would.
+func resolve(plan cluster.Plan, target string) (addresses []string) {
+	name, port, err := net.SplitHostPort(strings.ToLower(target))
+	if err != nil || !slices.Contains(openPorts, port) {
+		return nil
+	}
+	name = strings.TrimSuffix(name, ".")
+	for _, record := range plan.Records {
+		suffix, wildcard := strings.CutPrefix(record.Name, "*")
+		if record.Type == "A" && (record.Name == name || wildcard && strings.HasSuffix(name, suffix)) {
+			addresses = append(addresses, net.JoinHostPort(record.Value, port))
+		}
+	}
+	return addresses
+}
+
+func (h Handler) dialFirst(ctx context.Context, addresses []string) (net.Conn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	won, lost := make(chan net.Conn), make(chan error, len(addresses))
+	var failures []error
+	for started := 0; len(failures) < len(addresses); {
+		if started < len(addresses) {
+			go func(address string) {
+				conn, err := h.Dial(ctx, "tcp", address)
+				if err != nil {
+					lost <- err
+					return
+				}
+				select {
+				case won <- conn:
+				case <-ctx.Done():
+					_ = conn.Close()
+					lost <- ctx.Err()
+				}
+			}(addresses[started])
+			started++
+		}
+		select {
+		case conn := <-won:
+			return conn, nil
+		case err := <-lost:
+			failures = append(failures, err)
+		case <-time.After(headStart):
+		}
+	}
+	return nil, errors.Join(failures...)
+}
+
+// tunnel copies both ways until either side ends.
+func tunnel(w http.ResponseWriter, node net.Conn) {
+	defer func() { _ = node.Close() }()
+	client, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return
+	}
+	defer func() { _ = client.Close() }()
+	_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
+	go func() {
+		_, _ = io.Copy(node, buffered)
+		_ = node.Close()
+	}()
+	_, _ = io.Copy(client, node)
+}

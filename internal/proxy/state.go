@@ -1,0 +1,109 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+)
+
+// State is what this user keeps of one cluster's proxy: a copy of the
+// kubeconfig, whose proxy-url says where the proxy listens, and a log.
+type State struct{ id, dir string }
+
+// StateOf finds the state by the cluster's UUID, so that down needs no cluster directory to remove it.
+func StateOf(id string) (State, error) {
+	cache, err := os.UserCacheDir()
+	return State{id: id, dir: filepath.Join(cache, "virtshift", "proxy-"+id)}, err
+}
+
+// Kubeconfig is the path of the copy.
+func (s State) Kubeconfig() string { return filepath.Join(s.dir, "kubeconfig") }
+
+// CreateLog opens the file for a background proxy's errors.
+func (s State) CreateLog() (*os.File, error) {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(filepath.Join(s.dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+}
+
+// Remove deletes the state, upon which a running proxy ends.
+func (s State) Remove() error { return os.RemoveAll(s.dir) }
+
+// Removed reports whether Remove has been called since WriteKubeconfig.
+func (s State) Removed() bool {
+	_, err := os.Stat(s.dir)
+	return errors.Is(err, os.ErrNotExist)
+}
+
+// URL is the proxy that the copy names, or empty.
+func (s State) URL() string {
+	if config, err := clientcmd.LoadFromFile(s.Kubeconfig()); err == nil {
+		for _, server := range config.Clusters {
+			if server.ProxyURL != "" {
+				return server.ProxyURL
+			}
+		}
+	}
+	return ""
+}
+
+// Running reports whether this cluster's proxy answers at URL.
+func (s State) Running(ctx context.Context) bool {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL(), nil)
+	if err != nil {
+		return false
+	}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
+	response, err := client.Do(request)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = response.Body.Close() }()
+	answer, _ := io.ReadAll(io.LimitReader(response.Body, 100))
+	return string(answer) == s.id
+}
+
+// Listen opens a loopback port. For port 0 it prefers the last one used, which browsers may be set to.
+func (s State) Listen(ctx context.Context, port int) (net.Listener, error) {
+	if last, ok := strings.CutPrefix(s.URL(), "http://127.0.0.1:"); ok && port == 0 {
+		if listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:"+last); err == nil {
+			return listener, nil
+		}
+	}
+	return new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", port))
+}
+
+// WriteKubeconfig copies the kubeconfig at original, naming the proxy at url in it.
+func (s State) WriteKubeconfig(original, url string) error {
+	config, err := clientcmd.LoadFromFile(original)
+	if err == nil {
+		// Paths in it would be wrong from the copy's directory.
+		err = api.FlattenConfig(config)
+	}
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", original, err)
+	}
+	for _, server := range config.Clusters {
+		server.ProxyURL = url
+	}
+	text, err := clientcmd.Write(*config)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	return renameio.WriteFile(s.Kubeconfig(), text, 0o600)
+}
