@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/virtshift/virtshift/provision"
+)
+
+func init() { commands = append(commands, newInit) }
+
+func newInit(a *app) *cobra.Command {
+	var wanted provision.InitOptions
+	var masters, workers int
+	command := &cobra.Command{
+		Use: "init", GroupID: groupBuild, Args: cobra.NoArgs,
+		Short: "Write a new cluster directory",
+		Long: `Writes a commented install-config.yaml and virtshift.yaml, and never overwrites either.
+It looks for your pull secret and SSH key, and says which preset fits the host's memory.
+
+Presets: single is 1 master, compact 3 masters, and standard 3 masters and 2 workers.`,
+		Example: "  virtshift init --dir demo\n  virtshift init --dir lab --name lab --preset compact --okd",
+		RunE: func(command *cobra.Command, _ []string) error {
+			if command.Flags().Changed("masters") {
+				wanted.Masters = &masters
+			}
+			if command.Flags().Changed("workers") {
+				wanted.Workers = &workers
+			}
+			result, err := provision.Init(command.Context(), a.options(), wanted)
+			if err != nil {
+				return err
+			}
+			return a.print(result, func(w io.Writer) {
+				fmt.Fprintf(w, "Wrote %s.\n  - %s\n\nNext: virtshift up --dir %s\n", strings.Join(result.Files, " and "), strings.Join(result.Notes, "\n  - "), a.dir)
+			})
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&wanted.Preset, "preset", "", "the cluster's `shape`: single, compact or standard (default single)")
+	flags.StringVar(&wanted.Name, "name", "", "the cluster's `name` (default demo)")
+	flags.StringVar(&wanted.BaseDomain, "base-domain", "", "the DNS `domain` above the cluster's (default example.test)")
+	flags.IntVar(&masters, "masters", 0, "the `number` of masters, in place of the preset's")
+	flags.IntVar(&workers, "workers", 0, "the `number` of workers, in place of the preset's")
+	flags.StringVar(&wanted.MachineNetwork, "machine-network", "", "the nodes' `subnet` (default: a free /24)")
+	flags.StringVar(&wanted.PullSecretFile, "pull-secret", "", "the `file` that holds the pull secret")
+	flags.StringVar(&wanted.SSHKeyFile, "ssh-key", "", "the `file` that holds your SSH public key")
+	flags.BoolVar(&wanted.OKD, "okd", false, "write a placeholder pull secret, which is enough for OKD")
+	flags.StringVar(&wanted.Installer, "installer", "", "the `path` of openshift-install (default: from PATH)")
+	flags.StringVar(&wanted.Image, "image", "", "the boot image's URL or `path` (default: what the installer names)")
+	flags.StringVar(&wanted.Accelerator, "accelerator", "", "the `kind` of virtualization: auto, kvm or emulation (default auto)")
+	_ = command.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions([]string{"single", "compact", "standard"}, cobra.ShellCompDirectiveNoFileComp))
+	return command
+}

@@ -1,0 +1,167 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/ignition"
+	"github.com/virtshift/virtshift/internal/starter"
+)
+
+// InitOptions describe a new cluster directory. Every field has a default.
+type InitOptions struct {
+	// Preset is single, compact or standard. Masters and Workers override its counts.
+	Preset           string
+	Masters, Workers *int
+
+	Name, BaseDomain, MachineNetwork string
+	// PullSecretFile and SSHKeyFile are looked for in their usual places when empty.
+	PullSecretFile, SSHKeyFile string
+	// OKD writes a placeholder for the pull secret, which OKD does not need.
+	OKD bool
+	// Installer, Image and Accelerator go to virtshift.yaml.
+	Installer, Image, Accelerator string
+}
+
+// InitResult says what Init wrote, and what the user should know about it.
+type InitResult struct {
+	Files []string `json:"files"`
+	Notes []string `json:"notes"`
+}
+
+// Init writes a commented install-config.yaml and virtshift.yaml. It never overwrites a file.
+func Init(ctx context.Context, options Options, wanted InitOptions) (InitResult, error) {
+	dir := options.dir()
+	for _, name := range []string{installConfigFile, settingsFile, "bootstrap.ign"} {
+		if (&project{dir: dir}).has(name) {
+			return InitResult{}, cluster.Invalidf("%s already exists, and init never overwrites a cluster's files; edit it, or name another directory with --dir", filepath.Join(dir, name))
+		}
+	}
+	values, err := wanted.values(options)
+	if err != nil {
+		return InitResult{}, err
+	}
+	var result InitResult
+	if err := errors.Join(result.findPullSecret(ctx, dir, wanted, &values), result.findSSHKey(wanted, &values)); err != nil {
+		return InitResult{}, err
+	}
+
+	config, configErr := starter.Render(installConfigFile, values)
+	settings, settingsErr := starter.Render(settingsFile, values)
+	if err := errors.Join(configErr, settingsErr); err != nil {
+		return InitResult{}, err
+	}
+	input := cluster.Input{InstallConfig: cluster.File{Name: installConfigFile, Data: config}, Settings: cluster.File{Name: settingsFile, Data: settings}, EnvironmentURI: os.Getenv("LIBVIRT_DEFAULT_URI")}
+	spec, err := cluster.Parse(input)
+	if err == nil {
+		err = spec.Overlaps()
+	}
+	if err != nil {
+		return InitResult{}, fmt.Errorf("nothing was written, since the flags do not make a valid config: %w", err)
+	}
+	if result.Files, err = createFiles(dir, input.InstallConfig, input.Settings); err != nil {
+		return InitResult{}, err
+	}
+
+	result.Notes = append(result.Notes, spec.Notes...)
+	if available, err := starter.AvailableGiB(ctx, spec.URI); err != nil {
+		result.notef("the host's memory is unknown, and so is the preset that fits it: %v", err)
+	} else {
+		result.notef("%s", starter.Advise(available))
+	}
+	return result, nil
+}
+
+func (o InitOptions) values(options Options) (starter.Values, error) {
+	index := slices.IndexFunc(starter.Presets, func(p starter.Preset) bool { return p.Name == cmp.Or(o.Preset, "single") })
+	if index < 0 {
+		return starter.Values{}, cluster.Invalidf("%q is not a preset; use single, compact or standard", o.Preset)
+	}
+	preset := starter.Presets[index]
+	values := starter.Values{
+		Name: cmp.Or(o.Name, options.Cluster, "demo"), BaseDomain: cmp.Or(o.BaseDomain, "example.test"), MachineNetwork: o.MachineNetwork,
+		Masters: *cmp.Or(o.Masters, &preset.Masters), Workers: *cmp.Or(o.Workers, &preset.Workers),
+		URI: options.URI, Installer: o.Installer, Image: o.Image, Accelerator: o.Accelerator,
+	}
+	// A flag's path starts at the current directory, and the file's at the cluster's.
+	var installerErr, imageErr error
+	if strings.Contains(o.Installer, "/") {
+		values.Installer, installerErr = filepath.Abs(o.Installer)
+	}
+	if o.Image != "" && !strings.Contains(o.Image, "://") {
+		values.Image, imageErr = filepath.Abs(o.Image)
+	}
+	return values, errors.Join(installerErr, imageErr)
+}
+
+func (r *InitResult) notef(format string, args ...any) {
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+}
+
+func (r *InitResult) findPullSecret(ctx context.Context, dir string, wanted InitOptions, values *starter.Values) (err error) {
+	if wanted.PullSecretFile != "" {
+		values.PullSecret, err = starter.ReadPullSecret(wanted.PullSecretFile)
+		return err
+	}
+	if wanted.OKD || installsOKD(ctx, cmp.Or(wanted.Installer, "openshift-install")) {
+		values.PullSecret = starter.OKDPullSecret
+		r.notef("OKD needs no real pull secret, so a placeholder is written")
+		return nil
+	}
+	var path string
+	if values.PullSecret, path = starter.FindPullSecret(dir); path != "" {
+		r.notef("the pull secret is from %s", path)
+	} else {
+		r.notef("warning: no pull secret was found; get one at https://console.redhat.com/openshift/install/pull-secret and paste it into %s (OKD needs none: use --okd)", installConfigFile)
+	}
+	return nil
+}
+
+func installsOKD(ctx context.Context, name string) bool {
+	installer, err := ignition.FindInstaller(ctx, name)
+	return err == nil && installer.Release.OKD
+}
+
+func (r *InitResult) findSSHKey(wanted InitOptions, values *starter.Values) (err error) {
+	if wanted.SSHKeyFile != "" {
+		values.SSHKey, err = starter.ReadSSHKey(wanted.SSHKeyFile)
+		return err
+	}
+	var path string
+	if values.SSHKey, path = starter.FindSSHKey(); path != "" {
+		r.notef("the SSH key is from %s", path)
+	} else {
+		r.notef("no SSH key was found in ~/.ssh; virtshift ssh will use a key of its own")
+	}
+	return nil
+}
+
+// createFiles writes all of the files or none.
+func createFiles(dir string, files ...cluster.File) (created []string, err error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, cluster.Invalidf("%w; name another directory with --dir", err)
+	}
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name)
+		var out *os.File
+		if out, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+			created = append(created, path)
+			_, err = out.Write(file.Data)
+			err = errors.Join(err, out.Close())
+		}
+		if err != nil {
+			for _, path := range created {
+				err = errors.Join(err, os.Remove(path))
+			}
+			return nil, err
+		}
+	}
+	return created, nil
+}
