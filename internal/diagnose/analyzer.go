@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"bytes"
 	"net/netip"
 	"slices"
 	"sync"
@@ -42,6 +41,7 @@ type Analyzer struct {
 	held       map[*rule]int
 	workers    workerState
 	lastErrors []excerpt
+	quoted     int
 }
 
 // workerState is what pasted lists of nodes show.
@@ -69,7 +69,7 @@ type sighting struct {
 
 	subjects []string
 	// first and latest are the evidence.
-	first, latest []byte
+	first, latest excerpt
 	count         int
 	// since and seen are the first and latest times on the live clock.
 	since, seen time.Time
@@ -125,10 +125,10 @@ func (a *Analyzer) sightLine(r *rule, sig *signal, l *line) {
 		s.stamp = stamp
 	}
 	if s.count == 0 {
-		s.first = bytes.Clone(l.text)
+		s.first = a.quote(nil, l.log, l.text, sig.line.anchors)
 	}
 	s.count += weight
-	s.latest = append(s.latest[:0], l.text...)
+	s.latest = a.quote(s.latest.text, l.log, l.text, sig.line.anchors)
 	if sig.subject != nil && len(s.subjects) < maxSubjects {
 		if subject := sig.subject(l); len(subject) > 0 && !slices.Contains(s.subjects, string(subject)) {
 			s.subjects = append(s.subjects, string(subject))
@@ -153,7 +153,7 @@ func (g *Log) setFact(holds bool, fact Fact) {
 					s.age = fact.Age
 				}
 				s.subjects, s.count = []string{fact.Subject}, 1
-				s.first = []byte(fact.Evidence[:min(len(fact.Evidence), window)])
+				s.first = a.quote(nil, g, []byte(fact.Evidence), nil)
 			}
 		}
 	}

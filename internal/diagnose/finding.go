@@ -22,16 +22,14 @@ const (
 type excerpt struct {
 	log  *Log
 	text []byte
+	// order counts up through all logs.
+	order int
+	// anchors find the part of a long line to show.
+	anchors []string
 }
 
 func (a *Analyzer) finding(r *rule, severity cluster.Severity, counted, supporting []*sighting) cluster.Finding {
 	var subjects, nodes []string
-	evidence := []string{}
-	add := func(e excerpt, anchors []string) {
-		if len(e.text) > 0 && len(evidence) < maxEvidence {
-			evidence = appendNew(evidence, a.show(e, anchors))
-		}
-	}
 	for _, s := range counted {
 		for _, subject := range s.subjects {
 			subjects = appendNew(subjects, a.clean(subject, nil))
@@ -41,19 +39,41 @@ func (a *Analyzer) finding(r *rule, severity cluster.Severity, counted, supporti
 			nodes = appendNew(nodes, s.subjects[0])
 		}
 	}
-	for _, s := range slices.Concat(counted, supporting) {
-		add(excerpt{s.log, s.first}, s.signal.line.anchors)
-		add(excerpt{s.log, s.latest}, s.signal.line.anchors)
-	}
+	evidence := a.evidence(slices.Concat(counted, supporting))
 	if r.id == stuck && severity == cluster.SeverityCause {
 		for _, e := range a.lastErrors {
-			add(e, nil)
+			evidence = appendNew(evidence, a.show(e))
 		}
 	}
 	if len(subjects) == 0 {
 		subjects = nodes
 	}
 	return cluster.Finding{ID: r.id, Severity: severity, Summary: r.summary + listOf(subjects), Evidence: evidence, Remedy: a.remedy(r, nodes)}
+}
+
+// evidence shows the lines of the first few sightings, in the order in which they came.
+func (a *Analyzer) evidence(sightings []*sighting) []string {
+	var excerpts []excerpt
+	for _, s := range sightings {
+		for _, e := range []excerpt{s.first, s.latest} {
+			isNew := !slices.ContainsFunc(excerpts, func(old excerpt) bool { return old.log == e.log && bytes.Equal(old.text, e.text) })
+			if len(e.text) > 0 && isNew && len(excerpts) < maxEvidence {
+				excerpts = append(excerpts, e)
+			}
+		}
+	}
+	slices.SortStableFunc(excerpts, func(x, y excerpt) int { return x.order - y.order })
+	evidence := []string{}
+	for _, e := range excerpts {
+		evidence = appendNew(evidence, a.show(e))
+	}
+	return evidence
+}
+
+// quote copies text into buffer, which may be nil.
+func (a *Analyzer) quote(buffer []byte, g *Log, text []byte, anchors []string) excerpt {
+	a.quoted++
+	return excerpt{g, append(buffer[:0], text[:min(len(text), window)]...), a.quoted, anchors}
 }
 
 func appendNew(list []string, item string) []string {
@@ -85,8 +105,8 @@ func (a *Analyzer) remedy(r *rule, nodes []string) string {
 	return strings.NewReplacer("{cluster}", flag, "{node}", node).Replace(r.remedy)
 }
 
-func (a *Analyzer) show(e excerpt, anchors []string) string {
-	text := a.clean(string(e.text), anchors)
+func (a *Analyzer) show(e excerpt) string {
+	text := a.clean(string(e.text), e.anchors)
 	if name := cmp.Or(e.log.options.Name, e.log.options.Node); name != "" {
 		return a.clean(name, nil) + ": " + text
 	}
@@ -96,7 +116,10 @@ func (a *Analyzer) show(e excerpt, anchors []string) string {
 // clean makes text fit to show, and keeps the part around the first anchor. It
 // redacts before it cuts, since half a secret is no longer recognised.
 func (a *Analyzer) clean(text string, anchors []string) string {
-	text = strings.Join(strings.Fields(a.redactor.String(redact.StripControl(text))), " ")
+	text = strings.TrimSpace(a.redactor.String(redact.StripControl(text)))
+	if len(text) > maxExcerpt || strings.Contains(text, "\n") {
+		text = strings.Join(strings.Fields(text), " ")
+	}
 	if len(text) <= maxExcerpt {
 		return text
 	}
@@ -123,5 +146,5 @@ func (a *Analyzer) rememberError(l *line) {
 		slices.ContainsFunc(a.lastErrors, func(e excerpt) bool { return bytes.Equal(e.text, l.text) }) {
 		return
 	}
-	a.lastErrors = append(a.lastErrors[max(0, len(a.lastErrors)+1-maxLastErrors):], excerpt{l.log, bytes.Clone(l.text)})
+	a.lastErrors = append(a.lastErrors[max(0, len(a.lastErrors)+1-maxLastErrors):], a.quote(nil, l.log, l.text, nil))
 }

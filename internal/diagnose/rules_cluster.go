@@ -52,7 +52,7 @@ var clusterRules = []rule{
 	},
 	{
 		id:      "bootstrap-stalled",
-		summary: "Bootstrap did not complete, and nothing shows why",
+		summary: "Bootstrap did not complete",
 		remedy:  "The cause is in bootstrap's journal: `virtshift ssh{cluster} bootstrap -- journalctl -b -u release-image -u bootkube | virtshift diagnose -`.",
 		heals:   true,
 		grace:   20 * time.Minute,

@@ -19,6 +19,7 @@ var hostRules = []rule{
 			{line: says(":16509'|:16509:|:16514'|:16514:", "refused|no route|timed out|timeout|unable to connect")},
 			{line: says("failed to connect to the hypervisor|failed to connect to libvirt|unable to connect to libvirt|" +
 				"couldn't connect to libvirt|cannot connect to libvirt|couldn't connect to specify hypervisor|couldn't connect to client")},
+			{line: says("connecting to libvirt at ")},
 			{fact: LibvirtDown, grace: time.Minute, about: "libvirt does not answer"},
 		},
 		recovery: []phrase{domainStarted, apiUp, installed},

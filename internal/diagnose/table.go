@@ -38,13 +38,13 @@ func tableCues() []cue {
 // readRow reads one line of a table, and leaves the table if it is no row.
 func (g *Log) readRow(l *line) {
 	cells := strings.FieldsFunc(string(l.text), func(c rune) bool { return strings.ContainsRune(" \t|>`\u00a0", c) })
-	row := tableRow{log: g, cells: cells, text: strings.Join(cells, " ")}
+	row := tableRow{log: g, cells: cells, text: string(l.text)}
 	switch {
 	case bytes.Contains(l.text, []byte("NAME")):
 		if !l.has("desired") {
 			g.table = anyTable
 		}
-	case len(cells) == 0 || strings.HasSuffix(row.text, "---") || row.text == "...":
+	case len(cells) == 0 || strings.HasSuffix(cells[len(cells)-1], "---") || cells[len(cells)-1] == "...":
 	case row.conditions() || row.node() || row.request() || row.machine() || g.table == machineSetTable && row.machineSet():
 	default:
 		g.table = noTable

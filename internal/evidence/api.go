@@ -54,18 +54,18 @@ func (c *collector) readAPI(ctx context.Context) ([]diagnose.Fact, error) {
 	}
 	if _, err := a.client.Ready(ctx); err != nil {
 		a.unwatch()
-		return c.explainDownAPI(ctx, v, servers[0], err)
+		return c.explainDownAPI(v, servers[0], err)
 	}
 	if a.read == nil {
 		ctx, a.stop = context.WithCancel(ctx)
 		a.read = c.openObjects(ctx)
 	}
 	a.seen = a.read()
-	facts := c.judgeObjects(ctx, v, a.seen)
+	facts := c.judgeObjects(v, a.seen)
 	if v.Bootstrapped() || !a.seen.bootstrapEnd().IsZero() {
 		return facts, nil
 	}
-	booted := c.poweredOn(ctx, servers[0])
+	booted := v.poweredOn(servers[0])
 	refusals := make([]error, len(servers))
 	for i, server := range servers {
 		if refusals[i] = c.knock(ctx, server, "22623"); refusals[i] == nil {
@@ -75,8 +75,8 @@ func (c *collector) readAPI(ctx context.Context) ([]diagnose.Fact, error) {
 	return append(facts, c.since(fact(diagnose.ConfigServerDown, "", "%v", errors.Join(refusals...)), booted)), nil
 }
 
-func (c *collector) explainDownAPI(ctx context.Context, v *view, server cluster.Node, err error) ([]diagnose.Fact, error) {
-	name, booted := "api."+v.Plan.Domain, c.poweredOn(ctx, server)
+func (c *collector) explainDownAPI(v *view, server cluster.Node, err error) ([]diagnose.Fact, error) {
+	name, booted := "api."+v.Plan.Domain, v.poweredOn(server)
 	if _, foreign := errors.AsType[x509.UnknownAuthorityError](err); foreign {
 		return []diagnose.Fact{c.standing(fact(diagnose.CertificateForeign, name, "with auth/kubeconfig: %v", err))}, nil
 	}

@@ -28,8 +28,8 @@ type Sources struct {
 	// Kubeconfig and SSHKey may be nil.
 	Kubeconfig, SSHKey []byte
 	Redactor           *redact.Redactor
-	// FirstBoot lists the nodes whose disks are known to be booting for the first time.
-	FirstBoot []string
+	// Started says that the caller has just started every node that is due.
+	Started bool
 }
 
 // A probe reads one layer, and returns what is wrong there now. After an
@@ -114,12 +114,5 @@ func (c *collector) standing(f diagnose.Fact) diagnose.Fact {
 	return f
 }
 
-// poweredOn is when a node's QEMU started, or zero. libvirt has no call for
-// it, but its PID file is that old.
-func (c *collector) poweredOn(ctx context.Context, node cluster.Node) time.Time {
-	if c.live {
-		return time.Time{}
-	}
-	info, _ := c.Host.Stat(ctx, "/run/libvirt/qemu/"+c.view.Load().Plan.DomainName(node)+".pid")
-	return info.ModTime
-}
+// poweredOn is when a node was last started, or zero if that is long ago.
+func (v *view) poweredOn(node cluster.Node) time.Time { return v.Machines[node.Name].Started }

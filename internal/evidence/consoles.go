@@ -3,7 +3,6 @@ package evidence
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -56,7 +55,7 @@ func (c *collector) console(v *view, node cluster.Node) *console {
 	if c.consoles.followed[node.Name] == nil {
 		c.consoles.followed[node.Name] = &console{
 			source: machine.NewConsoleLog(c.Libvirt, v.Record, node.Name),
-			log:    c.analyzer.Log(diagnose.LogOptions{Node: node.Name, Console: true, FirstBoot: slices.Contains(c.FirstBoot, node.Name)}),
+			log:    c.analyzer.Log(diagnose.LogOptions{Node: node.Name, Console: true}),
 		}
 	}
 	return c.consoles.followed[node.Name]

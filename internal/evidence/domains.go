@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -13,6 +14,9 @@ import (
 	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/internal/record"
 )
+
+// startTime is how long a command may take from recording a start to making it.
+const startTime = 2 * time.Minute
 
 type domainState struct {
 	// expected holds the nodes that should be running. One that is only about
@@ -30,7 +34,7 @@ func (c *collector) readDomains(ctx context.Context) ([]diagnose.Fact, error) {
 		return nil, err
 	}
 	c.view.Store(v)
-	c.domains.expect(v)
+	c.domains.expect(v, c.Started)
 	if v.Removing || v.Saving != "" || v.Restoring != "" {
 		return nil, nil
 	}
@@ -66,15 +70,18 @@ func (c *collector) loadView(ctx context.Context) (*view, error) {
 	return v, err
 }
 
-func (d *domainState) expect(v *view) {
+func (d *domainState) expect(v *view, allStarted bool) {
 	first := d.expected == nil
 	if first {
 		d.expected = map[string]bool{}
 	}
-	// With every node off the cluster is stopped, and with no stage reached it is being started.
-	underWay := v.Reached != "" && len(v.running()) > 0
+	// With every node off, the cluster is stopped.
+	inUse := len(v.running()) > 0
 	for name, status := range v.status {
-		d.expected[name] = d.expected[name] || status.State == hypervisor.StateRunning || first && underWay && v.Machines[name].Booted
+		machine := v.Machines[name]
+		beingStarted := v.Reached == "" && time.Since(machine.Started) < startTime
+		due := machine.Booted && (first && allStarted || inUse && !beingStarted)
+		d.expected[name] = d.expected[name] || due || status.State == hypervisor.StateRunning
 	}
 }
 

@@ -1,7 +1,6 @@
 package evidence
 
 import (
-	"context"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +19,7 @@ const (
 )
 
 // judgeObjects finds what is wrong with the API's objects.
-func (c *collector) judgeObjects(ctx context.Context, v *view, o *objects) []diagnose.Fact {
+func (c *collector) judgeObjects(v *view, o *objects) []diagnose.Fact {
 	facts := slices.Concat(podMessages(o.Pods), warningMessages(o.Events))
 	for _, node := range o.Nodes {
 		if name := node.Metadata.Name; diagnose.IsBadNodeName(name) {
@@ -32,9 +31,9 @@ func (c *collector) judgeObjects(ctx context.Context, v *view, o *objects) []dia
 	}
 	bootstrapped := v.Bootstrapped() || !o.bootstrapEnd().IsZero()
 	if bootstrapped {
-		facts = append(facts, c.missingWorkers(ctx, v, o)...)
+		facts = append(facts, c.missingWorkers(v, o)...)
 	}
-	return append(facts, c.unhealthyOperators(ctx, v, o, bootstrapped)...)
+	return append(facts, c.unhealthyOperators(v, o, bootstrapped)...)
 }
 
 func (o *objects) node(v *view, planned cluster.Node) (conditioned, bool) {
@@ -47,11 +46,11 @@ func (o *objects) node(v *view, planned cluster.Node) (conditioned, bool) {
 	return o.Nodes[at], true
 }
 
-func (c *collector) missingWorkers(ctx context.Context, v *view, o *objects) (facts []diagnose.Fact) {
+func (c *collector) missingWorkers(v *view, o *objects) (facts []diagnose.Fact) {
 	for _, planned := range v.running() {
 		if _, joined := o.node(v, planned); !joined && planned.Role == cluster.RoleWorker {
 			absent := fact(diagnose.WorkerAbsent, planned.Name, "%s runs and bootstrap is complete, but there is no Node %s", planned.Name, v.Plan.Hostname(planned))
-			facts = append(facts, c.since(absent, o.bootstrapEnd(), c.poweredOn(ctx, planned)))
+			facts = append(facts, c.since(absent, o.bootstrapEnd(), v.poweredOn(planned)))
 		}
 	}
 	// Duplicates and strangers' requests stay pending in a healthy cluster too.
@@ -86,10 +85,10 @@ func workersReady(v *view, o *objects) (since time.Time, ready bool) {
 	return since, true
 }
 
-func (c *collector) unhealthyOperators(ctx context.Context, v *view, o *objects, bootstrapped bool) (facts []diagnose.Fact) {
+func (c *collector) unhealthyOperators(v *view, o *objects, bootstrapped bool) (facts []diagnose.Fact) {
 	joined, hasWorkers := workersReady(v, o)
 	// Conditions from before a restart say nothing of how long a fault has lasted.
-	started := c.poweredOn(ctx, v.Plan.NodesOf(cluster.RoleMaster)[0])
+	started := v.poweredOn(v.Plan.NodesOf(cluster.RoleMaster)[0])
 	judge := func(kind string, object conditioned) {
 		name, conditions := object.Metadata.Name, object.Status.Conditions
 		condition, finding := conditions.Get("Degraded"), diagnose.OperatorDegraded

@@ -49,7 +49,7 @@ func (c *collector) readLeases(ctx context.Context) ([]diagnose.Fact, error) {
 			talking = append(talking, node)
 		case c.Stage.AtLeast(cluster.StageSSH):
 			silent := fact(diagnose.GuestSilent, node.Name, "%s (%s) has no lease and has sent no packet, so it may not have booted", node.Name, node.MAC)
-			facts = append(facts, c.since(silent, c.poweredOn(ctx, node)))
+			facts = append(facts, c.since(silent, v.poweredOn(node)))
 		}
 	}
 	// A lease can run out under a node that keeps its address, and a config can set one.
@@ -60,7 +60,7 @@ func (c *collector) readLeases(ctx context.Context) ([]diagnose.Fact, error) {
 			continue
 		}
 		unanswered := fact(diagnose.LeaseUnanswered, node.Name, "%s (%s) sends packets on %s, but has no lease and nothing answers at %s", node.Name, node.MAC, v.Plan.Network.Bridge, node.IP)
-		facts = append(facts, c.since(unanswered, c.poweredOn(ctx, node)))
+		facts = append(facts, c.since(unanswered, v.poweredOn(node)))
 	}
 	return facts, nil
 }
