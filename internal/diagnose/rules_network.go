@@ -34,8 +34,8 @@ var networkRules = []rule{
 			{line: says("no dhcpoffers received|no lease, failing|no lease, forking|no dhcp lease|no ipv4 lease|no lease for|"+
 				"couldn't retrieve ip address of domain|mine vm's ip address|no address available", "dhcp|lease|ip address"), grace: 5 * time.Minute},
 			{line: says("dhcp4 (", "request timed out|-> timeout|-> fail"), grace: 5 * time.Minute},
-			{fact: LeaseUnanswered, grace: 30 * time.Second, atTimeout: true, about: "a node sends packets, has no lease, and does not answer at its address"},
-			{fact: GuestSilent, grace: 10 * time.Minute, atTimeout: true, about: "a node that should be booting has no lease and sends nothing"},
+			{fact: LeaseUnanswered, grace: 20 * time.Second, atTimeout: true, about: "a node asks for a lease, gets none, and does not answer at its address"},
+			{fact: GuestSilent, grace: 10 * time.Minute, atTimeout: true, about: "a node that should be booting has not asked for a lease"},
 		},
 		recovery: []phrase{leaseTaken, answered, imagePulled, apiUp, bootstrapped, installed},
 	},

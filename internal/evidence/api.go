@@ -93,5 +93,5 @@ func (c *collector) explainDownAPI(v *view, server cluster.Node, err error) ([]d
 	if v.Bootstrapped() {
 		return nil, err
 	}
-	return []diagnose.Fact{c.since(fact(diagnose.APIDown, "", "the API is not ready: %v", err), booted)}, err
+	return []diagnose.Fact{c.since(fact(diagnose.APIDown, "", "the API is not ready: %v", err), booted)}, nil
 }

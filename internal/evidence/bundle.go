@@ -29,7 +29,7 @@ func (l *Look) WriteBundle(ctx context.Context, w io.Writer, top string) error {
 	// Redacting JSON as text could break it, and this file is read back.
 	facts := slices.Clone(l.facts)
 	for i, f := range facts {
-		facts[i].Subject, facts[i].Evidence = l.Redactor.String(f.Subject), l.Redactor.String(redact.StripControl(f.Evidence))
+		facts[i].Subject, facts[i].Evidence = l.clean(f.Subject), l.clean(f.Evidence)
 	}
 	b.add(diagnose.ManifestFile, b.marshal(diagnose.Manifest{Format: diagnose.BundleFormat, Cluster: l.Cluster, Facts: facts}))
 	b.add(path.Join(diagnose.StateDir, "findings.json"), b.marshal(l.Findings()))

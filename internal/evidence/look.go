@@ -11,6 +11,7 @@ import (
 	"github.com/virtshift/virtshift/internal/diagnose"
 	"github.com/virtshift/virtshift/internal/nodessh"
 	"github.com/virtshift/virtshift/internal/parallel"
+	"github.com/virtshift/virtshift/internal/redact"
 )
 
 // lookTimeout bounds each source, so that a hung one costs only its own evidence.
@@ -48,8 +49,23 @@ func Collect(ctx context.Context, sources Sources, sink cluster.Sink) (*Look, er
 	}
 	readers.Wait()
 	l.analyzer.Log(diagnose.LogOptions{}).Report(l.facts...)
+	l.notePending()
 	return l, context.Cause(ctx)
 }
+
+// notePending says what is amiss but within its grace period, when nothing else is to be said.
+func (l *Look) notePending() {
+	if len(l.Findings()) > 0 {
+		return
+	}
+	for _, f := range l.facts {
+		if f.Kind != diagnose.Message {
+			l.sink.Progressf(cluster.StepNote, "diagnose", "", "not a fault yet: %s", l.clean(f.Evidence))
+		}
+	}
+}
+
+func (c *collector) clean(text string) string { return c.Redactor.String(redact.StripControl(text)) }
 
 // Findings lists causes first, and is never nil.
 func (l *Look) Findings() []cluster.Finding { return l.analyzer.Verdict().Findings }
@@ -59,7 +75,7 @@ func (l *Look) read(ctx context.Context, name string, read probe) {
 	defer cancel()
 	facts, err := read(limited)
 	if err != nil && ctx.Err() == nil {
-		l.sink.Progressf(cluster.StepWarning, "diagnose", "", "could not read %s: %s", name, l.Redactor.String(err.Error()))
+		l.sink.Progressf(cluster.StepWarning, "diagnose", "", "could not read %s: %s", name, l.clean(err.Error()))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

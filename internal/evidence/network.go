@@ -12,6 +12,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/diagnose"
+	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/internal/parallel"
 	"github.com/virtshift/virtshift/network"
 )
@@ -36,34 +37,42 @@ func (c *collector) readLeases(ctx context.Context) ([]diagnose.Fact, error) {
 	if err != nil {
 		return nil, err
 	}
-	var facts []diagnose.Fact
-	var talking []cluster.Node
-	for _, node := range waiting {
+	found, _ := parallel.Map(waiting, func(node cluster.Node) ([]diagnose.Fact, error) {
 		if leases[node.MAC] {
 			c.leased.Store(node.Name, true)
-			continue
+			return nil, nil
 		}
-		switch sent, err := c.Libvirt.SentPackets(ctx, v.Domain(node.Name), node.MAC); {
-		case err != nil: // It has just stopped, which readDomains will report.
-		case sent > 0:
-			talking = append(talking, node)
-		case c.Stage.AtLeast(cluster.StageSSH):
-			silent := fact(diagnose.GuestSilent, node.Name, "%s (%s) has no lease and has sent no packet, so it may not have booted", node.Name, node.MAC)
-			facts = append(facts, c.since(silent, v.poweredOn(node)))
-		}
+		return c.withoutLease(ctx, v, node), nil
+	})
+	return slices.Concat(found...), nil
+}
+
+func (c *collector) withoutLease(ctx context.Context, v *view, node cluster.Node) []diagnose.Fact {
+	sent, err := c.Libvirt.Sent(ctx, v.Domain(node.Name), node.MAC)
+	if err != nil {
+		return nil // It has just stopped, which readDomains will report.
 	}
 	// A lease can run out under a node that keeps its address, and a config can set one.
-	refusals, _ := parallel.Map(talking, func(node cluster.Node) (error, error) { return c.knock(ctx, node, "22"), nil })
-	for i, node := range talking {
-		if refusals[i] == nil || errors.Is(refusals[i], syscall.ECONNREFUSED) {
+	if sent.Packets > 0 {
+		if err := c.knock(ctx, node, "22"); err == nil || errors.Is(err, syscall.ECONNREFUSED) {
 			c.leased.Store(node.Name, true)
-			continue
+			return nil
 		}
-		unanswered := fact(diagnose.LeaseUnanswered, node.Name, "%s (%s) sends packets on %s, but has no lease and nothing answers at %s", node.Name, node.MAC, v.Plan.Network.Bridge, node.IP)
-		facts = append(facts, c.since(unanswered, v.poweredOn(node)))
 	}
-	return facts, nil
+	f := fact(diagnose.LeaseUnanswered, node.Name, "%s (%s) asks for a lease on %s and gets none", node.Name, node.MAC, v.Plan.Network.Bridge)
+	if !hasAskedForLease(sent) {
+		if !c.Stage.AtLeast(cluster.StageSSH) {
+			return nil
+		}
+		f = fact(diagnose.GuestSilent, node.Name, "%s (%s) has not asked for a lease, so it may not have booted", node.Name, node.MAC)
+	}
+	return []diagnose.Fact{c.since(f, v.poweredOn(node))}
 }
+
+// hasAskedForLease tells DHCP from the IPv6 chatter that starts as soon as a link
+// is up, which on a slow guest can be long before. Those packets have at most
+// 110 bytes, and a DHCP request over 300.
+func hasAskedForLease(sent hypervisor.Traffic) bool { return sent.Bytes-110*sent.Packets >= 200 }
 
 // knock opens a TCP port of a node, and closes it again.
 func (c *collector) knock(ctx context.Context, node cluster.Node, port string) error {
