@@ -75,7 +75,10 @@ func (s *session) admitNew(ctx context.Context, p *project, up UpOptions) error 
 
 func (s *session) admitExisting(ctx context.Context, p *project, up UpOptions) error {
 	s.assets = p.assets
-	if err := s.finishSnapshotWork(ctx); err != nil {
+	if err := s.abandonSave(ctx); err != nil {
+		return err
+	}
+	if err := s.finishRestore(ctx); err != nil {
 		return err
 	}
 	plan, err := s.replan(p)

@@ -19,7 +19,7 @@ const DefaultStopTimeout = 5 * time.Minute
 // tidyTimeout bounds what is undone after a cancellation, so that Ctrl-C still returns within 2 s.
 const tidyTimeout = time.Second
 
-// change runs work on an existing cluster, under its lock, once any interrupted snapshot work is settled.
+// change runs work on an existing cluster, under its lock, once any interrupted save is given up.
 func change(ctx context.Context, options Options, timeout time.Duration, work func(context.Context, *session) (Outcome, error)) (Outcome, error) {
 	return bounded(ctx, timeout, func(ctx context.Context) (Outcome, error) {
 		s, err := open(ctx, options, changing)
@@ -32,7 +32,7 @@ func change(ctx context.Context, options Options, timeout time.Duration, work fu
 		} else if !s.rec.Booted() {
 			return Outcome{}, cluster.Invalidf("cluster %s is half made; run `virtshift up --dir %s` to finish", name, s.rec.Dir)
 		}
-		if err := s.finishSnapshotWork(ctx); err != nil {
+		if err := s.abandonSave(ctx); err != nil {
 			return Outcome{}, err
 		}
 		return work(ctx, s)
@@ -47,6 +47,9 @@ func Start(ctx context.Context, options Options, timeout time.Duration) (Outcome
 
 // resume makes everything in the record run, and watches it to a stage.
 func (s *session) resume(ctx context.Context, stage cluster.Stage) (Outcome, error) {
+	if err := s.finishRestore(ctx); err != nil {
+		return s.fail(err)
+	}
 	if err := s.converge(ctx); err != nil {
 		return s.fail(err)
 	}

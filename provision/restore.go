@@ -34,7 +34,7 @@ func RestoreSnapshot(ctx context.Context, options Options, name string, restore 
 			err = restore.Confirm(s.rec.Plan.Name)
 		}
 		// An interrupted restore is not finished first: this one replaces it, and it may be what failed.
-		if err == nil && s.rec.Saving != "" {
+		if err == nil {
 			err = s.abandonSave(ctx)
 		}
 		if err != nil {
@@ -45,6 +45,19 @@ func RestoreSnapshot(ctx context.Context, options Options, name string, restore 
 		}
 		return s.resume(ctx, s.rec.Stage)
 	})
+}
+
+// finishRestore runs any interrupted restore again.
+func (s *session) finishRestore(ctx context.Context) error {
+	if s.rec.Restoring == "" {
+		return nil
+	}
+	s.events.Progressf(cluster.StepNote, "snapshot", "", "finishing the interrupted restore of %s", s.rec.Restoring)
+	snapshot, err := s.snapshot(s.rec.Restoring)
+	if err != nil {
+		return err
+	}
+	return s.restore(ctx, snapshot)
 }
 
 // restore leaves the nodes paused, or stopped if the snapshot has no memory. It

@@ -145,8 +145,12 @@ func (s *session) tidyFailedSave(ctx context.Context) error {
 	return nil
 }
 
-// abandonSave keeps each node on whichever disk libvirt has it on, and drops the rest of the save.
+// abandonSave keeps each node on whichever disk libvirt has it on, and drops the rest of any unfinished save.
 func (s *session) abandonSave(ctx context.Context) error {
+	if s.rec.Saving == "" {
+		return nil
+	}
+	s.events.Progressf(cluster.StepNote, "snapshot", "", "giving up the unfinished save of %s", s.rec.Saving)
 	// Resuming comes first because it waits for a save that the daemon is still making.
 	resumed, err := s.unpause(ctx)
 	if err != nil {

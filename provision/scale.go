@@ -25,6 +25,9 @@ type ScaleOptions struct {
 // that its Up asked for. Leaving workers, the last ones, are drained first.
 func Scale(ctx context.Context, options Options, scale ScaleOptions) (Outcome, error) {
 	return change(ctx, options, scale.Timeout, func(ctx context.Context, s *session) (Outcome, error) {
+		if err := s.finishRestore(ctx); err != nil {
+			return s.fail(err)
+		}
 		plan, err := s.rec.Plan.WithWorkers(scale.Workers, s.rec.Config.Worker)
 		if err != nil {
 			return Outcome{}, err

@@ -46,6 +46,9 @@ func DeleteSnapshot(ctx context.Context, options Options, name string) error {
 		if _, err := s.snapshot(name); err != nil {
 			return Outcome{}, err
 		}
+		if s.rec.Restoring == name {
+			return Outcome{}, cluster.Invalidf("snapshot %s is half restored; run `virtshift start` to finish that, or restore another", name)
+		}
 		s.rec.Snapshots = slices.DeleteFunc(s.rec.Snapshots, func(other record.Snapshot) bool { return other.Name == name })
 		if err := s.save(ctx); err != nil {
 			return Outcome{}, err
@@ -69,21 +72,4 @@ func (s *session) snapshot(name string) (record.Snapshot, error) {
 		names = []string{"none; `virtshift snapshot save NAME` makes one"}
 	}
 	return record.Snapshot{}, cluster.Invalidf("cluster %s has no snapshot %q; it has %s", s.rec.Plan.Name, name, strings.Join(names, ", "))
-}
-
-// finishSnapshotWork settles what an interrupted command left: a save is given up, and a restore is finished.
-func (s *session) finishSnapshotWork(ctx context.Context) error {
-	switch {
-	case s.rec.Saving != "":
-		s.events.Progressf(cluster.StepNote, "snapshot", "", "giving up the interrupted save of %s", s.rec.Saving)
-		return s.abandonSave(ctx)
-	case s.rec.Restoring != "":
-		s.events.Progressf(cluster.StepNote, "snapshot", "", "finishing the interrupted restore of %s", s.rec.Restoring)
-		snapshot, err := s.snapshot(s.rec.Restoring)
-		if err != nil {
-			return err
-		}
-		return s.restore(ctx, snapshot)
-	}
-	return nil
 }

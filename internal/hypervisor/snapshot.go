@@ -40,5 +40,10 @@ func (c *Client) RestorePaused(ctx context.Context, path string, definition *lib
 
 // DiscardManagedSave drops the memory that libvirt would resume a stopped domain from.
 func (c *Client) DiscardManagedSave(ctx context.Context, d Domain) error {
-	return wrap(ignoreAbsent(c.do(ctx, func(l *libvirt.Libvirt) error { return l.DomainManagedSaveRemove(d.ref(), 0) })), "discarding the managed save of domain", d.Name)
+	return wrap(ignoreAbsent(c.do(ctx, func(l *libvirt.Libvirt) error {
+		if has, err := l.DomainHasManagedSaveImage(d.ref(), 0); err != nil || has == 0 {
+			return err
+		}
+		return l.DomainManagedSaveRemove(d.ref(), 0)
+	})), "discarding the managed save of domain", d.Name)
 }

@@ -49,6 +49,7 @@ func devices(rec *record.Record, node cluster.Node) *libvirtxml.DomainDeviceList
 			MAC:    &libvirtxml.DomainInterfaceMAC{Address: node.MAC},
 			Source: networkSource(rec),
 			Model:  &libvirtxml.DomainInterfaceModel{Type: "virtio"},
+			ROM:    &libvirtxml.DomainROM{Enabled: "no"}, // Nodes never boot from the network.
 		}},
 		Serials: []libvirtxml.DomainSerial{{
 			Source: &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}},
