@@ -84,25 +84,29 @@ func (r *resumable) finish(err error) error {
 	return err
 }
 
-// RemovePartialDownloads deletes what interrupted commands left on this
-// machine, and returns the bytes freed.
-func RemovePartialDownloads() int64 {
+// PartialDownloadBytes measures what interrupted commands left on this machine.
+func PartialDownloadBytes() int64 { return eachIdlePart(func(string) error { return nil }) }
+
+// RemovePartialDownloads deletes those files, and returns the bytes freed.
+func RemovePartialDownloads() int64 { return eachIdlePart(os.Remove) }
+
+// eachIdlePart adds up the lengths of the files for which act succeeds.
+func eachIdlePart(act func(path string) error) (bytes int64) {
 	dir, err := partsDir()
 	if err != nil {
 		return 0
 	}
-	var freed int64
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) != ".part" {
 			continue
 		}
 		if part, err := lockPart(filepath.Join(dir, entry.Name())); err == nil {
-			if length, _ := part.Seek(0, io.SeekEnd); os.Remove(part.Name()) == nil {
-				freed += length
+			if length, _ := part.Seek(0, io.SeekEnd); act(part.Name()) == nil {
+				bytes += length
 			}
 			_ = part.Close()
 		}
 	}
-	return freed
+	return bytes
 }

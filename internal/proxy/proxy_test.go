@@ -87,9 +87,9 @@ func TestStateFindsItsOwnProxyOnly(t *testing.T) {
 		t.Fatal(err)
 	}
 	for id, want := range map[string]bool{"lab-id": true, "other-id": false} {
-		state, err := StateOf(id)
-		if err != nil || state.Running(t.Context()) {
-			t.Fatalf("%s runs before it has a kubeconfig, or: %v", id, err)
+		state := StateOf(id)
+		if state.Running(t.Context()) {
+			t.Fatalf("%s runs before it has a kubeconfig", id)
 		}
 		if err := state.WriteKubeconfig(original, server.URL); err != nil {
 			t.Fatal(err)
@@ -100,8 +100,8 @@ func TestStateFindsItsOwnProxyOnly(t *testing.T) {
 		if state.URL() != server.URL || state.Running(t.Context()) != want {
 			t.Errorf("%s: URL %q, want %q, running %t", id, state.URL(), server.URL, want)
 		}
-		if state.Removed() || state.Remove() != nil || !state.Removed() {
-			t.Errorf("%s: Removed does not follow Remove", id)
+		if err := state.Remove(); err != nil || state.URL() != "" {
+			t.Errorf("%s: the copy outlives Remove: %v", id, err)
 		}
 	}
 }

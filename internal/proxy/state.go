@@ -2,12 +2,12 @@ package proxy
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
+	"os/user"
 	"path/filepath"
 	"strings"
 	"time"
@@ -22,29 +22,27 @@ import (
 type State struct{ id, dir string }
 
 // StateOf finds the state by the cluster's UUID, so that down needs no cluster directory to remove it.
-func StateOf(id string) (State, error) {
+func StateOf(id string) State {
 	cache, err := os.UserCacheDir()
-	return State{id: id, dir: filepath.Join(cache, "virtshift", "proxy-"+id)}, err
+	if err != nil {
+		// Some CI systems and services set no HOME.
+		if account, err := user.Current(); err == nil {
+			cache = filepath.Join(account.HomeDir, ".cache")
+		}
+	}
+	return State{id: id, dir: filepath.Join(cache, "virtshift", "proxy-"+id)}
 }
 
 // Kubeconfig is the path of the copy.
 func (s State) Kubeconfig() string { return filepath.Join(s.dir, "kubeconfig") }
 
-// CreateLog opens the file for a background proxy's errors.
-func (s State) CreateLog() (*os.File, error) {
-	if err := os.MkdirAll(s.dir, 0o700); err != nil {
-		return nil, err
-	}
-	return os.OpenFile(filepath.Join(s.dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-}
-
 // Remove deletes the state, upon which a running proxy ends.
-func (s State) Remove() error { return os.RemoveAll(s.dir) }
-
-// Removed reports whether Remove has been called since WriteKubeconfig.
-func (s State) Removed() bool {
-	_, err := os.Stat(s.dir)
-	return errors.Is(err, os.ErrNotExist)
+func (s State) Remove() error {
+	// A home that cannot be entered holds no state, and must not fail a down.
+	if _, err := os.Lstat(s.dir); err != nil {
+		return nil
+	}
+	return os.RemoveAll(s.dir)
 }
 
 // URL is the proxy that the copy names, or empty.
