@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/change"
 	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/hostchange"
 )
 
 // wellKnownRoutes stand in for the wildcard, which /etc/hosts cannot express.
@@ -20,7 +20,7 @@ var wellKnownRoutes = []string{
 
 // HostResolver names the resolver that serves the host's programs, and gives
 // the change that makes it answer for the cluster.
-func HostResolver(ctx context.Context, h host.Host, plan cluster.Plan) (name string, setup change.Change) {
+func HostResolver(ctx context.Context, h host.Host, plan cluster.Plan) (name string, setup hostchange.Change) {
 	if usesResolved(ctx, h) {
 		name, setup = "systemd-resolved", resolvedSetup(ctx, h, plan)
 	} else if server, ok := servingDNSMasq(ctx, h); ok {
@@ -40,27 +40,27 @@ func header(plan cluster.Plan) string {
 // resolved.conf.d would be global, and would draw every other name to the
 // cluster's dnsmasq too. A link's settings go with the bridge, so a libvirt
 // hook makes them again whenever the network starts.
-func resolvedSetup(ctx context.Context, h host.Host, plan cluster.Plan) change.Change {
+func resolvedSetup(ctx context.Context, h host.Host, plan cluster.Plan) hostchange.Change {
 	bridge := plan.Network.Bridge
-	route := []change.Command{
+	route := []hostchange.Command{
 		{"resolvectl", "domain", bridge, "~" + plan.Domain},
 		{"resolvectl", "dnssec", bridge, "no"},
 		{"resolvectl", "dnsovertls", bridge, "no"},
 		{"resolvectl", "dns", bridge, plan.Network.Gateway().String()},
 	}
 	var hook strings.Builder
-	fmt.Fprintf(&hook, "#!/bin/sh\n%s[ \"$1 $2\" = %s ] || exit 0\n", header(plan), change.Command{plan.Network.Name + " started"})
+	fmt.Fprintf(&hook, "#!/bin/sh\n%s[ \"$1 $2\" = %s ] || exit 0\n", header(plan), hostchange.Command{plan.Network.Name + " started"})
 	for _, command := range route {
 		fmt.Fprintln(&hook, command)
 	}
 	hook.WriteString("# A hook that fails stops the network from starting.\nexit 0\n")
 
 	device := path.Join("/sys/class/net", bridge)
-	setup := change.Change{
-		File:   &change.File{Path: "/etc/libvirt/hooks/network.d/virtshift-" + plan.Name, Content: hook.String(), Mode: 0o755},
+	setup := hostchange.Change{
+		File:   &hostchange.File{Path: "/etc/libvirt/hooks/network.d/virtshift-" + plan.Name, Content: hook.String(), Mode: 0o755},
 		Do:     rescanHooks(ctx, h),
-		Undo:   []change.Command{{"resolvectl", "revert", bridge}},
-		UndoIf: change.Command{"test", "-e", device},
+		Undo:   []hostchange.Command{{"resolvectl", "revert", bridge}},
+		UndoIf: hostchange.Command{"test", "-e", device},
 	}
 	if _, err := h.Stat(ctx, device); err == nil {
 		setup.Do = append(setup.Do, route...)
@@ -69,29 +69,28 @@ func resolvedSetup(ctx context.Context, h host.Host, plan cluster.Plan) change.C
 }
 
 // rescanHooks signals the running daemon, which looks for hooks only when it starts or reloads.
-func rescanHooks(ctx context.Context, h host.Host) []change.Command {
+func rescanHooks(ctx context.Context, h host.Host) []hostchange.Command {
 	for _, daemon := range []string{"virtnetworkd", "libvirtd"} {
 		pid := strings.TrimSpace(readText(ctx, h, "/run/"+daemon+".pid"))
 		if pid != "" && readText(ctx, h, "/proc/"+pid+"/comm") == daemon+"\n" {
-			return []change.Command{{"kill", "-HUP", pid}}
+			return []hostchange.Command{{"kill", "-HUP", pid}}
 		}
 	}
 	return nil
 }
 
-func dnsmasqSetup(server dnsmasqServer, plan cluster.Plan) change.Change {
+func dnsmasqSetup(server dnsmasqServer, plan cluster.Plan) hostchange.Change {
 	// With stop-dns-rebind, dnsmasq would throw our private addresses away.
 	content := fmt.Sprintf("%sserver=/%s/%s\nrebind-domain-ok=/%[2]s/\n", header(plan), plan.Domain, plan.Network.Gateway())
-	return change.Change{
-		File: &change.File{Path: path.Join(server.dropInDir, "virtshift-"+plan.Name+".conf"), Content: content, Mode: 0o644},
-		Do:   []change.Command{server.reload},
-		Undo: []change.Command{server.reload},
+	return hostchange.Change{
+		File: &hostchange.File{Path: path.Join(server.dropInDir, "virtshift-"+plan.Name+".conf"), Content: content, Mode: 0o644},
+		Do:   []hostchange.Command{server.reload},
+		Undo: []hostchange.Command{server.reload},
 	}
 }
 
-// hostsSetup puts each node's own name first and leaves bootstrap out, since
-// libvirt's dnsmasq may serve these lines to the guests as well.
-func hostsSetup(plan cluster.Plan) change.Change {
+// hostsSetup leaves bootstrap out, since nothing would remove its line when it goes.
+func hostsSetup(plan cluster.Plan) hostchange.Change {
 	var block strings.Builder
 	fmt.Fprintf(&block, "# BEGIN virtshift %s\n", plan.Name)
 	for _, node := range plan.NodesOf(cluster.RoleMaster) {
@@ -105,5 +104,5 @@ func hostsSetup(plan cluster.Plan) change.Change {
 		block.WriteString("\n")
 	}
 	fmt.Fprintf(&block, "# END virtshift %s\n", plan.Name)
-	return change.Change{File: &change.File{Path: "/etc/hosts", Content: block.String(), Block: true}}
+	return hostchange.Change{File: &hostchange.File{Path: "/etc/hosts", Content: block.String(), Block: true}}
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/virtshift/virtshift/internal/change"
 	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/hostchange"
 )
 
 const networkManagerDropIns = "/etc/NetworkManager/dnsmasq.d"
@@ -50,7 +50,7 @@ type dnsmasqServer struct {
 	name      string
 	dropInDir string
 	// reload restarts dnsmasq, which does not read its options again on SIGHUP.
-	reload change.Command
+	reload hostchange.Command
 }
 
 // servingDNSMasq finds the running dnsmasq that resolv.conf points at, if it reads a drop-in directory.
@@ -69,9 +69,9 @@ func servingDNSMasq(ctx context.Context, h host.Host) (dnsmasqServer, bool) {
 		switch {
 		case len(dirs) == 0:
 		case named && dirs[0] == networkManagerDropIns:
-			return dnsmasqServer{"NetworkManager's dnsmasq", dirs[0], change.Command{"systemctl", "reload", "NetworkManager"}}, true
+			return dnsmasqServer{"NetworkManager's dnsmasq", dirs[0], hostchange.Command{"systemctl", "reload", "NetworkManager"}}, true
 		case named || everywhere && nameserver.IsLoopback():
-			found = dnsmasqServer{"dnsmasq", dirs[0], change.Command{"systemctl", "restart", "dnsmasq"}}
+			found = dnsmasqServer{"dnsmasq", dirs[0], hostchange.Command{"systemctl", "restart", "dnsmasq"}}
 		}
 	}
 	return found, found.name != ""

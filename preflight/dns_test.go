@@ -24,6 +24,7 @@ func TestHostDNS(t *testing.T) {
 		{name: "resolves", cause: command("getent hosts", "192.168.126.11  api.demo.example.test"), id: id, want: Pass},
 		{name: "set up before the cluster", on: "arch", cause: setUp, id: id, want: Pass, says: "when the cluster runs"},
 		{name: "set up in vain", on: "arch", cause: all(setUp, func(s *scene) { s.bringUp(0) }), id: id, want: Warn, says: "does not resolve", fix: "restart dnsmasq"},
+		{name: "set up for another subnet", on: "arch", cause: file("/etc/dnsmasq.d/virtshift-demo.conf", strings.Replace(dropIn, ".126.", ".127.", 1)), id: id, want: Warn, says: "out of date", fix: ".126.1"},
 		{name: "stale line", cause: stale, id: id, want: Fail, says: "sudo sed -i 2d /etc/hosts"},
 		{name: "stale line does not stop up", cause: all(stale, duringUp), id: id, want: Warn},
 		{name: "public wildcard", cause: command("getent hosts", "203.0.113.9  parked.example"), id: id, want: Fail, says: "203.0.113.9", fix: "/etc/hosts"},
@@ -42,7 +43,7 @@ func TestUpstreamDNS(t *testing.T) {
 		{name: "loop", cause: file("/etc/resolv.conf", "nameserver 192.168.126.1\n"), id: id, want: Fail, says: "loop back"},
 		{name: "isolated host", cause: (*scene).isolate, id: id, want: Warn},
 		{name: "dead, with plain assets", cause: all((*scene).stopResolver, plainAssets("3.4.0")), id: id, want: Warn},
-		{name: "dead, with the registry in /etc/hosts", cause: all((*scene).stopResolver, file("/etc/hosts", "10.0.0.5 quay.io\n")), id: id, want: Warn},
+		{name: "registry only in /etc/hosts", cause: file("/etc/hosts", "10.0.0.5 quay.io\n"), id: id, want: Warn, says: "guests do not see"},
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/virtshift/virtshift/internal/change"
+	"github.com/virtshift/virtshift/internal/hostchange"
 	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/internal/nft"
 )
@@ -47,7 +47,7 @@ func (e *exam) firewall(ctx context.Context) Result {
 		return pass("no chain drops the guests' DHCP, DNS or forwarded traffic")
 	}
 	var faults []string
-	var fixes []change.Change
+	var fixes []hostchange.Change
 	for _, b := range blockages {
 		what := map[string]string{"input": "DHCP or DNS", "forward": "forwarded traffic"}[b.chain.Hook]
 		faults = append(faults, fmt.Sprintf("the chain %s drops the guests' %s", b.chain, what))
@@ -56,12 +56,12 @@ func (e *exam) firewall(ctx context.Context) Result {
 	return fail("%s, whatever libvirt's own rules accept", strings.Join(faults, ", and ")).remedy("%s", commandsOf(fixes)).fix(fixes...)
 }
 
-func commandsOf(changes []change.Change) string {
-	var commands []change.Command
+func commandsOf(changes []hostchange.Change) string {
+	var commands []hostchange.Command
 	for _, c := range changes {
 		commands = append(commands, c.Do...)
 	}
-	return change.Sudo(commands...)
+	return hostchange.Sudo(commands...)
 }
 
 func (e *exam) unreadableRuleset(ctx context.Context, err error) Result {

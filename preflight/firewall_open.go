@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/virtshift/virtshift/internal/change"
+	"github.com/virtshift/virtshift/internal/hostchange"
 )
 
 // openingRules are what each tool needs to be told, by hook. BRIDGE and SUBNET are filled in.
@@ -27,31 +27,31 @@ var openingRules = map[string]map[string][]string{
 
 // openings let the cluster's bridge, and nothing else, through one chain. They
 // go in that chain itself, since an accept in one table overrules no other.
-func (e *exam) openings(b blockage) []change.Change {
-	marked := change.Rules{Family: b.chain.Family, Table: b.chain.Table, Chain: b.chain.Name, Comment: "virtshift-" + e.Plan.Name}
-	inserts := change.Change{Cluster: e.Plan.Name, Rules: &marked}
-	var changes []change.Change
+func (e *exam) openings(b blockage) []hostchange.Change {
+	marked := hostchange.Rules{Family: b.chain.Family, Table: b.chain.Table, Chain: b.chain.Name, Comment: "virtshift-" + e.Plan.Name}
+	inserts := hostchange.Change{Cluster: e.Plan.Name, Rules: &marked}
+	var changes []hostchange.Change
 	for _, template := range openingRules[strings.TrimSuffix(b.tool, "-legacy")][b.chain.Hook] {
 		bridge := e.Plan.Network.Bridge
 		if b.tool == "nft" {
 			bridge = `"` + bridge + `"`
 		}
 		rule := strings.Fields(strings.NewReplacer("BRIDGE", bridge, "SUBNET", e.Plan.Network.CIDR.String()).Replace(template))
-		command := func(words ...string) change.Command { return slices.Concat([]string{b.tool}, words, rule) }
-		c := change.Change{Cluster: e.Plan.Name}
+		command := func(words ...string) hostchange.Command { return slices.Concat([]string{b.tool}, words, rule) }
+		c := hostchange.Change{Cluster: e.Plan.Name}
 		switch {
 		case b.tool == "nft":
 			rule = append(rule, "accept", "comment", `"`+marked.Comment+`"`)
 			inserts.Do = append(inserts.Do, command("insert", "rule", marked.Family, marked.Table, marked.Chain))
-			changes = []change.Change{inserts}
+			changes = []hostchange.Change{inserts}
 			continue
 		case b.tool == "ufw" && b.chain.Hook == "forward":
-			c.Do, c.Undo = []change.Command{command("route")}, []change.Command{command("route", "delete")}
+			c.Do, c.Undo = []hostchange.Command{command("route")}, []hostchange.Command{command("route", "delete")}
 		case b.tool == "ufw":
-			c.Do, c.Undo = []change.Command{command()}, []change.Command{command("delete")}
+			c.Do, c.Undo = []hostchange.Command{command()}, []hostchange.Command{command("delete")}
 		default:
 			rule = append(rule, "-m", "comment", "--comment", marked.Comment, "-j", "ACCEPT")
-			c.Do, c.Undo = []change.Command{command("-I", marked.Chain)}, []change.Command{command("-D", marked.Chain)}
+			c.Do, c.Undo = []hostchange.Command{command("-I", marked.Chain)}, []hostchange.Command{command("-D", marked.Chain)}
 			c.UndoIf = command("-C", marked.Chain)
 		}
 		changes = append(changes, c)
@@ -71,17 +71,17 @@ func (e *exam) firewalldZone(ctx context.Context) (result Result, closed bool) {
 			remedy("%s && sudo firewall-cmd --reload", d.installCommand(d.libvirt)), true
 	}
 	var missing []string
-	var fixes []change.Change
+	var fixes []hostchange.Change
 	for _, service := range []string{"dhcp", "dns"} {
 		if strings.Contains(strings.ReplaceAll(zone, "'", `"`), `name="`+service+`"`) {
 			continue
 		}
-		nowAndLater := func(verb string) []change.Command {
-			now := change.Command{"firewall-cmd", "--zone=libvirt", "--" + verb + "-service=" + service}
-			return []change.Command{now, append(slices.Clone(now), "--permanent")}
+		nowAndLater := func(verb string) []hostchange.Command {
+			now := hostchange.Command{"firewall-cmd", "--zone=libvirt", "--" + verb + "-service=" + service}
+			return []hostchange.Command{now, append(slices.Clone(now), "--permanent")}
 		}
 		missing = append(missing, service)
-		fixes = append(fixes, change.Change{Do: nowAndLater("add"), Undo: nowAndLater("remove")})
+		fixes = append(fixes, hostchange.Change{Do: nowAndLater("add"), Undo: nowAndLater("remove")})
 	}
 	return fail("firewalld's libvirt zone does not allow %s", strings.Join(missing, " or ")).remedy("%s", commandsOf(fixes)).fix(fixes...), len(missing) > 0
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/virtshift/virtshift/internal/change"
+	"github.com/virtshift/virtshift/internal/hostchange"
 )
 
 const forwardingKey = "net.ipv4.ip_forward"
@@ -39,13 +39,13 @@ func (e *exam) forwarding(ctx context.Context) Result {
 	}
 
 	name := max("zz-virtshift.conf", strings.TrimSuffix(sortsAs, ".conf")+"_virtshift.conf")
-	fix := change.Change{File: &change.File{
+	fix := hostchange.Change{File: &hostchange.File{
 		Path: "/etc/sysctl.d/" + name, Mode: 0o644,
 		Content: "# Written by virtshift; `virtshift preflight --undo` removes it.\n" + forwardingKey + " = 1\n",
 	}}
 	if !on {
-		fix.Do = []change.Command{{"sysctl", "-w", forwardingKey + "=1"}}
-		fix.Undo = []change.Command{{"sysctl", "-w", forwardingKey + "=0"}}
+		fix.Do = []hostchange.Command{{"sysctl", "-w", forwardingKey + "=1"}}
+		fix.Undo = []hostchange.Command{{"sysctl", "-w", forwardingKey + "=0"}}
 	}
 	return result.remedy("echo '%s = 1' | sudo tee %s && sudo sysctl -w %[1]s=1", forwardingKey, fix.File.Path).fix(fix)
 }

@@ -33,9 +33,12 @@ func (e *exam) resolution(ctx context.Context) Result {
 	if number, line := e.staleHostsLine(ctx); number > 0 {
 		return fail("line %d of /etc/hosts is not where the cluster is: %s", number, line).remedy("sudo sed -i %dd /etc/hosts", number)
 	}
-	configured := strings.Contains(e.text(ctx, setup.File.Path), setup.File.Content)
-	runs := e.known().networkRuns()
-	if configured && !runs {
+	present := e.text(ctx, setup.File.Path)
+	configured := strings.Contains(present, setup.File.Content)
+	switch {
+	case !configured && setup.File.IsIn(present):
+		return warn("the cluster's entry in %s is out of date", setup.File.Path).remedy("%s, which writes it again", mend).fix(setup)
+	case configured && !e.known().networkRuns():
 		return pass("%s is set up for %s, and will answer when the cluster runs", resolver, e.Plan.Domain)
 	}
 	for _, name := range []string{"api." + e.Plan.Domain, "console-openshift-console.apps." + e.Plan.Domain} {

@@ -96,6 +96,7 @@ func TestInstaller(t *testing.T) {
 	}
 	testFaults(t, []fault{
 		{name: "missing", cause: missing, id: id, want: Fail, says: "\nput it in PATH"},
+		{name: "missing when up mends a booted cluster", cause: all(missing, duringUp, func(s *scene) { s.bringUp(4) }), id: id, want: Warn},
 		{name: "missing with no config", cause: all(missing, assumed), id: id, want: Warn},
 		{name: "missing with ready assets", cause: all(missing, plainAssets("3.2.0")), id: id, want: Skip},
 		{name: "override of another release", cause: override("4.14.2-x86_64"), id: id, want: Fail, says: "4.14.2"},

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/virtshift/virtshift/internal/change"
+	"github.com/virtshift/virtshift/internal/hostchange"
 	"github.com/virtshift/virtshift/internal/hypervisor"
 )
 
@@ -36,7 +36,7 @@ func (e *exam) libvirt(ctx context.Context) Result {
 	case e.Host == nil:
 		return fail("%v", err).remedy("make sure that `ssh %s` logs in", strings.TrimPrefix(uri.User.Username()+"@"+uri.Hostname(), "@"))
 	case errors.Is(err, hypervisor.ErrHung):
-		return fail("%v", err).remedy("%s", change.Sudo(append(change.Command{"systemctl", "restart"}, e.daemons(ctx)...)))
+		return fail("%v", err).remedy("%s", hostchange.Sudo(append(hostchange.Command{"systemctl", "restart"}, e.daemons(ctx)...)))
 	case uri.Host != "" && !strings.Contains(uri.Scheme, "ssh"):
 		return fail("%v", err).remedy("virtshift needs no TCP socket: use --connect qemu:///system, or qemu+ssh://USER@%s/system for another machine", uri.Hostname())
 	}
@@ -69,14 +69,14 @@ func (e *exam) daemonsDown(ctx context.Context, result Result) Result {
 	}
 	if len(down) == 0 {
 		return result.remedy("%s; if that does not help, see `journalctl -u %s`",
-			change.Sudo(append(change.Command{"systemctl", "restart"}, daemons...)), strings.Join(daemons, " -u "))
+			hostchange.Sudo(append(hostchange.Command{"systemctl", "restart"}, daemons...)), strings.Join(daemons, " -u "))
 	}
 	for _, socket := range down {
-		start, stop := change.Command{"systemctl", "enable", "--now", socket}, change.Command{"systemctl", "disable", "--now", socket}
+		start, stop := hostchange.Command{"systemctl", "enable", "--now", socket}, hostchange.Command{"systemctl", "disable", "--now", socket}
 		if e.unitEnabled(ctx, socket) {
-			start, stop = change.Command{"systemctl", "start", socket}, change.Command{"systemctl", "stop", socket}
+			start, stop = hostchange.Command{"systemctl", "start", socket}, hostchange.Command{"systemctl", "stop", socket}
 		}
-		result = result.fix(change.Change{Do: []change.Command{start}, Undo: []change.Command{stop}})
+		result = result.fix(hostchange.Change{Do: []hostchange.Command{start}, Undo: []hostchange.Command{stop}})
 	}
 	return result.remedy("sudo systemctl enable --now %s", strings.Join(down, " "))
 }

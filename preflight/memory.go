@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/hypervisor"
 )
 
 type memoryBudget struct {
@@ -19,6 +21,20 @@ type memoryBudget struct {
 	stopped int
 	// mayDefer says that workers can be held back until bootstrap is gone.
 	mayDefer bool
+}
+
+// Capacity is what a host can give a new cluster, by the memory check's
+// reckoning. libvirt may be nil, and what cannot be read is zero.
+func Capacity(ctx context.Context, h host.Host, libvirt *hypervisor.Client) cluster.Capacity {
+	e := &exam{Input: Input{Host: h, Libvirt: libvirt}}
+	guests := &inventory{}
+	if libvirt != nil {
+		_ = guests.readDomains(ctx, e.Input, nil)
+	}
+	e.inventory = func() (*inventory, error) { return guests, nil }
+	budget, _ := e.budgetMemory(ctx)
+	_, cpus, _ := e.processors(ctx)
+	return cluster.Capacity{MemoryMiB: budget.availableMiB, CPUs: cpus}
 }
 
 func (e *exam) budgetMemory(ctx context.Context) (memoryBudget, error) {

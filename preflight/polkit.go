@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/virtshift/virtshift/internal/change"
+	"github.com/virtshift/virtshift/internal/hostchange"
 	"github.com/virtshift/virtshift/internal/hypervisor"
 )
 
@@ -42,7 +42,7 @@ func (e *exam) polkit(ctx context.Context) Result {
 	inThisLogin := slices.Contains(strings.Fields(e.answer(ctx, "id", "-Gn")), libvirtGroup)
 	// The socket's mode refuses before polkit is asked, and polkit 0.105 reads no rules files.
 	ruleHelps := !errors.Is(refusal, fs.ErrPermission) && e.exists(ctx, polkitRules)
-	rule := change.Change{File: &change.File{Path: polkitRules + "/10-virtshift-" + user + ".rules", Content: fmt.Sprintf(polkitRule, user), Mode: 0o644}}
+	rule := hostchange.Change{File: &hostchange.File{Path: polkitRules + "/10-virtshift-" + user + ".rules", Content: fmt.Sprintf(polkitRule, user), Mode: 0o644}}
 
 	switch {
 	case member && !inThisLogin:
@@ -56,14 +56,14 @@ func (e *exam) polkit(ctx context.Context) Result {
 			remedy("sudo chgrp %s /run/libvirt/*-sock, and set unix_sock_group to match in /etc/libvirt", libvirtGroup)
 	}
 	result := fail("%s is not in group %s: %v", user, libvirtGroup, refusal).
-		remedy("%s, then log out and in again", change.Sudo(change.Command{"usermod", "-aG", libvirtGroup, user}))
+		remedy("%s, then log out and in again", hostchange.Sudo(hostchange.Command{"usermod", "-aG", libvirtGroup, user}))
 	if ruleHelps {
 		// The rule grants what the group does, but holds at once and leaves /etc/group alone.
 		return result.fix(rule)
 	}
-	return result.fix(change.Change{
-		Do:     []change.Command{{"gpasswd", "--add", user, libvirtGroup}},
-		Undo:   []change.Command{{"gpasswd", "--delete", user, libvirtGroup}},
-		UndoIf: change.Command{"sh", "-c", `id -Gn "$1" | tr ' ' '\n' | grep -qx "$2"`, "sh", user, libvirtGroup},
+	return result.fix(hostchange.Change{
+		Do:     []hostchange.Command{{"gpasswd", "--add", user, libvirtGroup}},
+		Undo:   []hostchange.Command{{"gpasswd", "--delete", user, libvirtGroup}},
+		UndoIf: hostchange.Command{"sh", "-c", `id -Gn "$1" | tr ' ' '\n' | grep -qx "$2"`, "sh", user, libvirtGroup},
 	})
 }

@@ -108,7 +108,8 @@ func (e *exam) evaluate(ctx context.Context, c check) Result {
 	select {
 	case result := <-done:
 		if ctx.Err() == nil {
-			return result
+			// Nodes that have booted are past their inputs, and up must still be able to mend them.
+			return result.onlyWarnIf(c.subject == clusterInputs && e.Stage != "" && e.known().booted)
 		}
 	case <-ctx.Done():
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/change"
+	"github.com/virtshift/virtshift/internal/hostchange"
 )
 
 // Status is a check's verdict.
@@ -29,7 +29,7 @@ type Result struct {
 	// Fixable says that preflight --fix can mend the fault.
 	Fixable bool `json:"fixable,omitempty"`
 
-	changes []change.Change
+	changes []hostchange.Change
 }
 
 // Report has a result for each check, in a fixed order.
@@ -54,8 +54,8 @@ func (r Report) Err() error {
 }
 
 // Changes lists what would mend the fixable faults.
-func (r Report) Changes() []change.Change {
-	var changes []change.Change
+func (r Report) Changes() []hostchange.Change {
+	var changes []hostchange.Change
 	for _, result := range r.Checks {
 		for _, c := range result.changes {
 			c.Check = result.ID
@@ -81,7 +81,7 @@ func (r Result) remedy(format string, args ...any) Result {
 	return r
 }
 
-func (r Result) fix(changes ...change.Change) Result {
+func (r Result) fix(changes ...hostchange.Change) Result {
 	r.changes = slices.Concat(r.changes, changes)
 	r.Fixable = len(r.changes) > 0
 	return r

@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/virtshift/virtshift/internal/change"
 	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/hostchange"
 )
 
 const otherStorage = "set storagePath in virtshift.yaml to a directory such as /var/lib/libvirt/images"
@@ -56,7 +56,7 @@ func (e *exam) storageAccess(ctx context.Context) Result {
 	switch {
 	case len(closed) > 0:
 		return fail("QEMU runs as user %s, which cannot search %s", qemu.uid, strings.Join(closed, " or ")).
-			remedy("%s, or %s", change.Sudo(append(change.Command{"setfacl", "-m", "u:" + qemu.uid + ":x"}, closed...)), otherStorage)
+			remedy("%s, or %s", hostchange.Sudo(append(hostchange.Command{"setfacl", "-m", "u:" + qemu.uid + ":x"}, closed...)), otherStorage)
 	case slices.Contains(inv.securityModels, "apparmor") && appArmorRefuses.MatchString(target+"/"):
 		return fail("AppArmor gives guests no access to files under %s", target).remedy(otherStorage)
 	case hidden != nil:
@@ -107,10 +107,10 @@ func (e *exam) selinuxLabel(ctx context.Context, dir, target string) Result {
 		return fail("SELinux denies guests the NFS mount at %s", dir).remedy("sudo setsebool -P virt_use_nfs on")
 	case !strings.Contains(label, "virt_") && !strings.Contains(label, ":nfs_t:"):
 		// libvirt relabels a guest's own files, so this often works all the same.
-		return warn("%s has the SELinux label %s, under which guests or their console logs may be denied", dir, label).remedy("%s", change.Sudo(
-			change.Command{"mkdir", "-p", target},
-			change.Command{"semanage", "fcontext", "-a", "-t", "virt_image_t", target + "(/.*)?"},
-			change.Command{"restorecon", "-R", target}))
+		return warn("%s has the SELinux label %s, under which guests or their console logs may be denied", dir, label).remedy("%s", hostchange.Sudo(
+			hostchange.Command{"mkdir", "-p", target},
+			hostchange.Command{"semanage", "fcontext", "-a", "-t", "virt_image_t", target + "(/.*)?"},
+			hostchange.Command{"restorecon", "-R", target}))
 	}
 	return pass("QEMU can reach %s, and SELinux allows it", e.Spec.StoragePath)
 }

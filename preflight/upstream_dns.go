@@ -27,8 +27,9 @@ func (e *exam) askUpstream(ctx context.Context) Result {
 	if _, err := e.Host.Stat(ctx, "/etc"); err != nil {
 		return unknown(err)
 	}
-	name, needed := e.outsideName(ctx)
-	harmless, patience := !needed || e.uplink() == "", dnsPatience
+	name, needed := e.outsideName()
+	inHosts := needed && slices.Contains(strings.Fields(e.text(ctx, "/etc/hosts")), name)
+	harmless, patience := !needed || inHosts || e.uplink() == "", dnsPatience
 	if harmless {
 		patience = lookupPatience
 	}
@@ -44,14 +45,17 @@ func (e *exam) askUpstream(ctx context.Context) Result {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if _, err := e.ask(ctx, servers, name, dns.TypeA); err != nil {
+	switch records, err := e.ask(ctx, servers, name, dns.TypeA); {
+	case err != nil:
 		return fail("guests will resolve no outside name: %v", err).remedy(remedy).onlyWarnIf(harmless)
+	case len(records) == 0 && inHosts:
+		return warn("%s is only in the host's /etc/hosts, which guests do not see", name).remedy("add it to the DNS server that /etc/resolv.conf names")
 	}
 	return pass("the host's resolver answers")
 }
 
 // outsideName is the first name that a node looks up beyond its cluster: its proxy, mirror or registry.
-func (e *exam) outsideName(ctx context.Context) (name string, needed bool) {
+func (e *exam) outsideName() (name string, needed bool) {
 	var first string
 	if proxy, err := url.Parse(string(e.Spec.Proxy.HTTPS)); err == nil && proxy.Host != "" {
 		first = proxy.Host
@@ -59,7 +63,7 @@ func (e *exam) outsideName(ctx context.Context) (name string, needed bool) {
 		first, _, _ = strings.Cut(e.sources(image)[0], "/")
 	}
 	name = (&url.URL{Host: first}).Hostname()
-	if _, err := netip.ParseAddr(name); name == "" || err == nil || slices.Contains(strings.Fields(e.text(ctx, "/etc/hosts")), name) {
+	if _, err := netip.ParseAddr(name); name == "" || err == nil || name == "localhost" {
 		return "quay.io", false
 	}
 	return name, true

@@ -1,4 +1,4 @@
-package change
+package hostchange
 
 import (
 	"context"
@@ -72,7 +72,7 @@ func (e *editor) removeTraces(ctx context.Context, c Change) error {
 	}
 	before, after, found := strings.Cut(now, c.File.Content)
 	if !found {
-		if begin, _ := c.File.markers(); strings.Contains(now, begin+"\n") {
+		if c.File.IsIn(now) {
 			return edited
 		}
 		return nil

@@ -1,6 +1,6 @@
-// Package change makes small changes to a host as root, and keeps a journal
+// Package hostchange makes small changes to a host as root, and keeps a journal
 // from which each can be taken back.
-package change
+package hostchange
 
 import (
 	"fmt"
@@ -130,6 +130,12 @@ func (c Change) sameTarget(other Change) bool {
 	default:
 		return c.Describe() == other.Describe()
 	}
+}
+
+// IsIn reports whether content has this file or block in some version, going by its first line.
+func (f *File) IsIn(content string) bool {
+	begin, _ := f.markers()
+	return strings.Contains(content, begin+"\n")
 }
 
 func (f *File) markers() (begin, end string) {

@@ -1,4 +1,4 @@
-package change
+package hostchange
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package change
+package hostchange
 
 import (
 	"context"
@@ -61,8 +61,7 @@ func (e *editor) prepare(ctx context.Context, file File) (File, error) {
 	if err != nil {
 		return file, err
 	}
-	begin, _ := file.markers()
-	if exists && (!file.Block || strings.Contains(before, begin+"\n")) {
+	if exists && (!file.Block || file.IsIn(before)) {
 		return file, fmt.Errorf("%s holds text that the journal does not account for; remove it with `%s` and try again", file.Path, Change{File: &file}.RemoveByHand())
 	}
 	file.AddedNewline = before != "" && !strings.HasSuffix(before, "\n")

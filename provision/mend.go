@@ -1,0 +1,161 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/hostchange"
+	"github.com/virtshift/virtshift/internal/poll"
+	"github.com/virtshift/virtshift/preflight"
+)
+
+// settleTime is how long polkit or a restarted resolver may take to heed a change.
+const settleTime = 5 * time.Second
+
+// MendOptions adjust Fix and Undo.
+type MendOptions struct {
+	PreflightOptions
+	// DryRun only lists the changes.
+	DryRun bool
+	// Confirm, if set, is asked before changes are made. Its error ends the call.
+	Confirm func([]HostChange) error
+}
+
+// HostChange describes one change to the host.
+type HostChange struct {
+	Check       string `json:"check"`
+	Description string `json:"description"`
+}
+
+// Mending is what Fix or Undo did, or in a dry run would do.
+type Mending struct {
+	// Report is the state of the host after Fix. It has no checks after Undo.
+	preflight.Report
+	Changes []HostChange `json:"changes"`
+	// LeftAlone explains each change that Undo did not take back because someone has edited it.
+	LeftAlone []string `json:"leftAlone"`
+}
+
+func newMending() Mending {
+	return Mending{Report: preflight.Report{Checks: []preflight.Result{}}, Changes: []HostChange{}, LeftAlone: []string{}}
+}
+
+// propose adds changes to the result, and reports whether to go on and make them.
+func (m *Mending) propose(changes []hostchange.Change, describe func(hostchange.Change) string, mend MendOptions) (bool, error) {
+	first := len(m.Changes)
+	for _, c := range changes {
+		m.Changes = append(m.Changes, HostChange{Check: c.Check, Description: describe(c)})
+	}
+	if len(changes) == 0 || mend.DryRun || mend.Confirm == nil {
+		return len(changes) > 0 && !mend.DryRun, nil
+	}
+	err := mend.Confirm(m.Changes[first:])
+	return err == nil, err
+}
+
+// Fix mends the faults that are safe to mend, recording each change in the host's journal, and checks again.
+func Fix(ctx context.Context, options Options, mend MendOptions) (Mending, error) {
+	m := newMending()
+	var tried []string
+	var applyErr error
+	// One fix can uncover another fault: polkit has no say until the daemon runs.
+	for {
+		report, err := Preflight(ctx, options, mend.PreflightOptions)
+		if err != nil {
+			return m, errors.Join(applyErr, err)
+		}
+		m.Report = report
+		changes := slices.DeleteFunc(report.Changes(), func(c hostchange.Change) bool { return slices.Contains(tried, c.Check) })
+		if proceed, err := m.propose(changes, hostchange.Change.Describe, mend); !proceed {
+			return m, errors.Join(applyErr, err)
+		}
+		for _, c := range changes {
+			tried = append(tried, c.Check)
+		}
+		applyErr = errors.Join(applyErr, onHost(ctx, options, func(h host.Host) error { return hostchange.Apply(ctx, h, changes) }))
+		if applyErr == nil {
+			awaitMended(ctx, options, tried)
+		}
+	}
+}
+
+// awaitMended gives up quietly, since the next full report tells how things stand.
+func awaitMended(ctx context.Context, options Options, ids []string) {
+	ctx, cancel := context.WithTimeout(ctx, settleTime)
+	defer cancel()
+	_ = poll.Until(ctx, 100*time.Millisecond, func() (bool, error) {
+		report, err := Preflight(ctx, options, PreflightOptions{Only: ids})
+		return len(report.Changes()) == 0, err
+	})
+}
+
+// Undo takes back what Fix changed for the whole host and for the cluster that
+// the options mean. If they mean none, it does so for every cluster.
+func Undo(ctx context.Context, options Options, mend MendOptions) (Mending, error) {
+	m := newMending()
+	if err := cluster.ValidateCheckIDs(slices.Concat(mend.Only, mend.Skip)); err != nil {
+		return m, err
+	}
+	name := options.Cluster
+	if name == "" {
+		var err error
+		if _, name, _, err = identifyProject(options.dir(), options.URI); err != nil && !errors.Is(err, errNoProject) {
+			return m, err
+		}
+	}
+	match := func(c hostchange.Change) bool {
+		return (name == "" || c.Cluster == "" || c.Cluster == name) &&
+			(len(mend.Only) == 0 || slices.Contains(mend.Only, c.Check)) && !slices.Contains(mend.Skip, c.Check)
+	}
+	err := onHost(ctx, options, func(h host.Host) error {
+		changes, err := hostchange.Recorded(ctx, h, match)
+		if err != nil {
+			return err
+		}
+		slices.Reverse(changes)
+		if proceed, err := m.propose(changes, hostchange.Change.DescribeUndo, mend); !proceed {
+			return err
+		}
+		leftAlone, err := hostchange.Undo(ctx, h, match, true)
+		m.LeftAlone = append(m.LeftAlone, leftAlone...)
+		return err
+	})
+	return m, err
+}
+
+func onHost(ctx context.Context, options Options, work func(host.Host) error) error {
+	h, err := host.Open(ctx, options.uri())
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return work(h)
+}
+
+// removeHostDNS never fails Down: where it lacks the right, it says what to run.
+func (s *session) removeHostDNS(ctx context.Context, plan cluster.Plan) error {
+	match := func(c hostchange.Change) bool {
+		return c.Check == "host-dns" && c.Cluster == plan.Name && c.File != nil
+	}
+	changes, err := hostchange.Recorded(ctx, s.host, match)
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		s.events.Progressf(cluster.StepWarning, "host-dns", "", "any host DNS for %s stays: %v", plan.Name, err)
+	}
+	if len(changes) == 0 {
+		return nil
+	}
+	leftAlone, err := hostchange.Undo(ctx, s.host, match, false)
+	for _, message := range leftAlone {
+		s.events.Progressf(cluster.StepWarning, "host-dns", "", "%s", message)
+	}
+	if err != nil && ctx.Err() == nil {
+		for _, c := range changes {
+			s.events.Progressf(cluster.StepWarning, "host-dns", "", "host DNS for %s could not be removed: %v\nremove it with: %s", plan.Name, err, c.RemoveByHand())
+		}
+	}
+	return context.Cause(ctx)
+}
