@@ -15,7 +15,6 @@ import (
 	"github.com/virtshift/virtshift/internal/machine"
 	"github.com/virtshift/virtshift/internal/nodessh"
 	"github.com/virtshift/virtshift/internal/poll"
-	"github.com/virtshift/virtshift/internal/redact"
 )
 
 // Streams are the standard streams of a program on a node.
@@ -76,11 +75,7 @@ func ConsoleLog(ctx context.Context, options Options, nodeName string, out io.Wr
 				return !follow, err
 			}))
 		}()
-		var secrets []string
-		if s.assets != nil {
-			secrets = append(secrets, string(s.assets.PullSecret()))
-		}
-		return redact.New(secrets...).Copy(out, reader)
+		return s.redactor().Copy(out, reader)
 	})
 }
 

@@ -92,8 +92,8 @@ func conclude(findings []cluster.Finding) ([]cluster.Finding, error) {
 }
 
 // monitor gathers evidence during a wait for a stage.
-func (s *session) monitor(ctx context.Context) *evidence.Monitor {
-	return evidence.Watch(ctx, s.sources(s.rec.Stage), s.events)
+func (s *session) monitor(ctx context.Context, stage cluster.Stage) *evidence.Monitor {
+	return evidence.Watch(ctx, s.sources(stage), s.events)
 }
 
 // explain finds causes in an error from libvirt or QEMU.

@@ -115,7 +115,7 @@ func (s *session) runNodes(ctx context.Context, nodes []nodeStatus) error {
 		if n.State == hypervisor.StatePaused && n.Reason != hypervisor.ReasonStartingUp || n.Reason == hypervisor.ReasonSaved {
 			resumed = append(resumed, n.node)
 		} else {
-			entry.Started, s.rec.Reached = time.Now(), ""
+			entry.FirstBoot, entry.Started, s.rec.Reached = !entry.Booted, time.Now(), ""
 		}
 		entry.Booted = true
 		s.rec.Machines[n.node.Name] = entry

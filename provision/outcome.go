@@ -30,13 +30,15 @@ type notReady struct{ error }
 
 func (e notReady) Unwrap() []error { return []error{e.error, cluster.ErrNotReady} }
 
+var errTimedOut = notReady{errors.New("timed out")}
+
 // bounded runs work under a timeout, which counts as the cluster not being ready.
 func bounded(ctx context.Context, timeout time.Duration, work func(context.Context) (Outcome, error)) (Outcome, error) {
 	if timeout < 0 {
 		return Outcome{}, cluster.Invalidf("the timeout is %s; give a positive one, such as 90m", timeout)
 	}
 	timeout = cmp.Or(timeout, DefaultTimeout)
-	timedOut := notReady{fmt.Errorf("timed out after %s", timeout)}
+	timedOut := fmt.Errorf("%w after %s", errTimedOut, timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, timedOut)
 	defer cancel()
 	outcome, err := work(ctx)

@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -22,7 +23,7 @@ func (s *session) watch(ctx context.Context, stage cluster.Stage) (Outcome, erro
 	}
 	watchCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	monitor := s.monitor(watchCtx)
+	monitor := s.monitor(watchCtx, stage)
 	go func() {
 		select {
 		case <-monitor.Fatal():
@@ -31,14 +32,20 @@ func (s *session) watch(ctx context.Context, stage cluster.Stage) (Outcome, erro
 		}
 	}()
 	consoleURL, err := s.reach(watchCtx, stage)
-	findings := monitor.Stop()
-	if err != nil {
-		if _, unmet := errors.AsType[*watch.Unmet](err); !unmet && len(findings) == 0 {
-			return s.fail(err)
-		}
-		return Outcome{Findings: findings}, err
+	unmet, waited := errors.AsType[*watch.Unmet](err)
+	if waited && errors.Is(context.Cause(ctx), errTimedOut) {
+		monitor.RanOut(unmet.Summary())
 	}
-	return s.arrive(ctx, stage, consoleURL)
+	findings := monitor.Stop()
+	switch {
+	case err == nil:
+		return s.arrive(ctx, stage, consoleURL)
+	case errors.Is(err, errFatalFinding) && len(findings) > 0:
+		err = notReady{fmt.Errorf("%s: %s\nthe cluster is kept for inspection; `virtshift down %s` removes it", findings[0].ID, findings[0].Summary, s.rec.Plan.Name)}
+	case !waited && len(findings) == 0:
+		return s.fail(err)
+	}
+	return Outcome{Findings: findings}, err
 }
 
 // reach is the way to each stage. The later two do not pass through ssh: a

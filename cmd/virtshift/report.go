@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
@@ -21,7 +22,9 @@ type report struct {
 	json    bool
 	display *ui.Display
 	outcome provision.Outcome
-	ended   bool
+	// seen has the findings that came as events, which is how failed checks come.
+	seen  []cluster.Finding
+	ended bool
 }
 
 // show is the app's cluster.Sink.
@@ -40,6 +43,9 @@ func (a *app) show(event cluster.Event) {
 			r.display = ui.New(a.stderr, ui.Options{Verbose: a.verbose})
 		}
 		r.display.Show(event)
+	}
+	if event.Finding != nil {
+		r.seen = append(r.seen, *event.Finding)
 	}
 	r.ended = r.ended || event.Type == cluster.EventResult
 }
@@ -76,6 +82,9 @@ func (a *app) finish(command *cobra.Command, err error) {
 	}
 	if err != nil {
 		result.Step, result.Result, result.Message = command.Name(), cluster.ResultFailed, err.Error()
+	}
+	if errors.Is(err, cluster.ErrPreflight) {
+		result.Findings = append(result.Findings, a.report.seen...)
 	}
 	a.show(result)
 	a.endProgress()

@@ -7,11 +7,6 @@ import (
 	"fmt"
 	"net"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -63,90 +58,4 @@ func (c *Client) Ready(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return server.node, nil
-}
-
-// Resource is a kind of object, and the Go type that it is read into.
-type Resource[T any] struct {
-	schema.GroupVersionResource
-	// Namespace is empty for all namespaces, and for kinds that have none.
-	Namespace string
-	// Fields is a field selector for lists and watches.
-	Fields string
-	// OldVersion is what releases that lack Version serve instead.
-	OldVersion string
-}
-
-// In limits a resource to a namespace.
-func (r Resource[T]) In(namespace string) Resource[T] {
-	r.Namespace = namespace
-	return r
-}
-
-// Where limits a resource's lists and watches by a field selector.
-func (r Resource[T]) Where(fields string) Resource[T] {
-	r.Fields = fields
-	return r
-}
-
-// Using calls do with the raw API of the resource, and again with that of its
-// old version if the server does not know the new one.
-func (r Resource[T]) Using(c *Client, do func(dynamic.ResourceInterface) error) error {
-	err := do(c.dynamic.Resource(r.GroupVersionResource).Namespace(r.Namespace))
-	if r.OldVersion != "" && apierrors.IsNotFound(err) {
-		r.Version = r.OldVersion
-		return do(c.dynamic.Resource(r.GroupVersionResource).Namespace(r.Namespace))
-	}
-	return err
-}
-
-// Get reads one object.
-func (r Resource[T]) Get(ctx context.Context, c *Client, name string) (object T, err error) {
-	err = r.Using(c, func(api dynamic.ResourceInterface) error {
-		raw, err := api.Get(ctx, name, metav1.GetOptions{})
-		if err == nil {
-			object, err = decode[T](raw)
-		}
-		return err
-	})
-	return object, err
-}
-
-// List reads every object.
-func (r Resource[T]) List(ctx context.Context, c *Client) (objects []T, err error) {
-	err = r.Using(c, func(api dynamic.ResourceInterface) error {
-		// In pages, because the untyped form of a thousand pods is tens of megabytes.
-		for options := (metav1.ListOptions{FieldSelector: r.Fields, Limit: 50}); ; {
-			page, err := api.List(ctx, options)
-			if err != nil {
-				return err
-			}
-			for i := range page.Items {
-				object, err := decode[T](&page.Items[i])
-				if err != nil {
-					return err
-				}
-				objects = append(objects, object)
-			}
-			if options.Continue = page.GetContinue(); options.Continue == "" {
-				return nil
-			}
-		}
-	})
-	return objects, err
-}
-
-// Delete removes an object, and counts an absent one as success.
-func (r Resource[T]) Delete(ctx context.Context, c *Client, name string) error {
-	err := r.Using(c, func(api dynamic.ResourceInterface) error { return api.Delete(ctx, name, metav1.DeleteOptions{}) })
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-func decode[T any](raw *unstructured.Unstructured) (object T, err error) {
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, &object); err != nil {
-		return object, fmt.Errorf("reading %s %s: %w", raw.GetKind(), raw.GetName(), err)
-	}
-	return object, nil
 }

@@ -75,20 +75,15 @@ func (m *Mirror[T]) Objects() ([]T, error) {
 
 func (m *Mirror[T]) follow(ctx context.Context, api dynamic.ResourceInterface, fields string, update func(func())) error {
 	listCtx, cancel := context.WithTimeout(ctx, listTimeout)
-	list, err := api.List(listCtx, metav1.ListOptions{FieldSelector: fields})
+	objects := map[string]T{}
+	version, err := listPages(listCtx, api, fields, func(key string, object T) { objects[key] = object })
 	cancel()
 	if err != nil {
 		return err
 	}
-	objects := map[string]T{}
-	for i := range list.Items {
-		if objects[key(&list.Items[i])], err = decode[T](&list.Items[i]); err != nil {
-			return err
-		}
-	}
 	update(func() { m.objects, m.err = objects, nil })
 
-	watcher, err := api.Watch(ctx, metav1.ListOptions{FieldSelector: fields, ResourceVersion: list.GetResourceVersion(), TimeoutSeconds: new(watchSeconds)})
+	watcher, err := api.Watch(ctx, metav1.ListOptions{FieldSelector: fields, ResourceVersion: version, TimeoutSeconds: new(watchSeconds)})
 	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
 		return nil
 	}

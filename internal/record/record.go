@@ -72,6 +72,8 @@ type Machine struct {
 	Disk string `json:"disk"`
 	// Booted is set before the node first starts. From then on its disk holds state.
 	Booted bool `json:"booted,omitempty"`
+	// FirstBoot says that the node has been powered on only once, so Ignition should have run.
+	FirstBoot bool `json:"firstBoot,omitempty"`
 	// Started is when we last powered the node on. What the API says of it from before then is stale.
 	Started time.Time `json:"started,omitzero"`
 }

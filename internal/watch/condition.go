@@ -34,8 +34,12 @@ type Unmet struct {
 }
 
 func (u *Unmet) Error() string {
-	return fmt.Sprintf("%v while waiting for %s\n  last seen, since %s: %s\n  next: %s",
-		u.Cause, strings.TrimSpace(u.Condition+" "+u.Node), u.Since.Format(time.TimeOnly), u.Seen, u.Hint)
+	return fmt.Sprintf("%v while waiting for %s\n%s", u.Cause, u.Summary(), u.Hint)
+}
+
+// Summary says what is stuck, and since when.
+func (u *Unmet) Summary() string {
+	return fmt.Sprintf("%s; last seen, since %s: %s", strings.TrimSpace(u.Condition+" "+u.Node), u.Since.Format(time.TimeOnly), u.Seen)
 }
 
 func (u *Unmet) Unwrap() error { return u.Cause }
