@@ -11,7 +11,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: ## Build bin/virtshift
-	CGO_ENABLED=0 go build -trimpath -o bin/virtshift ./cmd/virtshift
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(STAMP)' -o bin/virtshift ./cmd/virtshift
 
 deps: ## Install what the tests need (Debian, as root)
 	@fixtures/install-deps.sh
