@@ -16,6 +16,7 @@ type exam struct {
 	Input
 	// inventory is never nil, and is empty where libvirt gave an error.
 	inventory    func() (*inventory, error)
+	guestSupport func() (guestSupport, error)
 	installer    func() (*ignition.Installer, error)
 	upstream     func() Result
 	distribution func() distribution
@@ -27,6 +28,12 @@ type exam struct {
 func newExam(ctx context.Context, in Input) *exam {
 	e := &exam{Input: in}
 	e.inventory = sync.OnceValues(func() (*inventory, error) { return takeInventory(ctx, in) })
+	e.guestSupport = sync.OnceValues(func() (guestSupport, error) {
+		if in.Libvirt == nil {
+			return guestSupport{}, in.LibvirtErr
+		}
+		return askGuestSupport(ctx, in.Libvirt)
+	})
 	e.installer = sync.OnceValues(func() (*ignition.Installer, error) { return ignition.FindInstaller(ctx, in.Spec.Installer) })
 	e.upstream = sync.OnceValue(func() Result { return e.askUpstream(ctx) })
 	e.distribution = sync.OnceValue(func() distribution { return detectDistribution(e.text(ctx, "/etc/os-release")) })

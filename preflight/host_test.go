@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/fixtures/hosts"
 	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/network"
 )
@@ -40,14 +40,14 @@ func TestProcessor(t *testing.T) {
 	release := func(major, minor int, okd bool) func(*scene) {
 		return func(s *scene) { s.release.Major, s.release.Minor, s.release.OKD = major, minor, okd }
 	}
-	noQEMU := func(s *scene) { s.libvirt.domainTypes = nil }
+	noQEMU := func(s *scene) { delete(s.Files, "/usr/bin/qemu-system-x86_64"); s.support.domainTypes = nil }
 	bigMasters := func(s *scene) { s.Spec.Master.CPUs = 6; s.replan() }
 	testFaults(t, []fault{
 		{name: "no vmx", cause: cpuinfo(" vmx", ""), id: "virtualization", want: Fail, says: "firmware"},
 		{name: "nesting off", cause: cpuinfo(" vmx", " hypervisor"), id: "virtualization", want: Fail, says: "nested=1"},
 		{name: "no vmx, emulation asked for", cause: all(cpuinfo(" vmx", ""), emulated), id: "virtualization", want: Pass},
-		{name: "no device", cause: all(cpuinfo("vmx", "svm"), func(s *scene) { delete(s.Files, "/dev/kvm") }), id: "virtualization", want: Fail, says: "modprobe kvm_amd"},
-		{name: "device forbidden", cause: func(s *scene) { s.libvirt.domainTypes = []string{"qemu"} }, id: "virtualization", want: Fail, says: "chgrp kvm"},
+		{name: "no device", cause: all(cpuinfo("vmx", "svm"), func(s *scene) { delete(s.Modes, "/dev/kvm") }), id: "virtualization", want: Fail, says: "modprobe kvm_amd"},
+		{name: "device forbidden", cause: func(s *scene) { s.Modes["/dev/kvm"], s.support.domainTypes = hosts.Mode{Perm: 0o600}, []string{"qemu"} }, id: "virtualization", want: Fail, says: "chgrp kvm"},
 		{name: "no QEMU", on: "rhel", cause: noQEMU, id: "virtualization", want: Fail, says: "sudo dnf install qemu-kvm"},
 		{name: "no QEMU to emulate with", on: "arch", cause: all(noQEMU, emulated), id: "virtualization", want: Fail, says: "pacman -S --needed qemu-base"},
 
@@ -97,7 +97,7 @@ func TestCapacity(t *testing.T) {
 func TestStorageAccess(t *testing.T) {
 	const id = "storage-access"
 	home := func(mode fs.FileMode, gid int) func(*scene) {
-		return all(storage("/home/ada/vms"), func(s *scene) { s.Dirs["/home/ada"] = host.FileInfo{Mode: mode, UID: 1000, GID: gid} })
+		return all(storage("/home/ada/vms"), func(s *scene) { s.Modes["/home/ada"] = hosts.Mode{Perm: mode, UID: 1000, GID: gid} })
 	}
 	label := func(kind string) func(*scene) { return command("stat -Lc %C", "system_u:object_r:"+kind+":s0") }
 	testFaults(t, []fault{
@@ -106,7 +106,8 @@ func TestStorageAccess(t *testing.T) {
 		{name: "open to QEMU's group", cause: home(0o750, 36), id: id, want: Pass},
 		{name: "opened by an ACL", cause: all(home(0o710, 1000), command("getfacl", "user::rwx\nuser:107:--x\nmask::--x")), id: id, want: Pass},
 		{name: "a file", cause: storage("/etc/hosts"), id: id, want: Fail, says: "not a directory"},
-		{name: "hidden from AppArmor", cause: storage("/home/ada/.local/vms"), id: id, want: Fail, says: "AppArmor"},
+		{name: "hidden, with no AppArmor", on: "arch", cause: storage("/home/ada/.local/vms"), id: id, want: Pass},
+		{name: "hidden from AppArmor", on: "ubuntu", cause: storage("/home/ada/.local/vms"), id: id, want: Fail, says: "AppArmor"},
 		{name: "unlabelled", on: "fedora", cause: all(storage("/data"), label("default_t")), id: id, want: Warn, says: "virt_image_t '/data(/.*)?'"},
 		{name: "NFS under SELinux", on: "rhel", cause: all(label("nfs_t"), file("/sys/fs/selinux/booleans/virt_use_nfs", "0 0")), id: id, want: Fail, says: "setsebool"},
 	})

@@ -25,13 +25,7 @@ const (
 
 // inventory is all that the checks know of libvirt.
 type inventory struct {
-	version hypervisor.Version
-	// domainTypes are those of x86_64 guests: "qemu" and, where it is usable, "kvm".
-	domainTypes []string
-	// qemuUser is a numeric id, and securityModels holds "selinux" or "apparmor" if guests are confined.
-	qemuUser       string
-	securityModels []string
-
+	version  hypervisor.Version
 	networks []virtualNetwork
 	// subnets are those of the other networks.
 	subnets []network.Claim
@@ -82,7 +76,10 @@ func takeInventory(ctx context.Context, in Input) (*inventory, error) {
 		inv.subnets, err = network.Subnets(ctx, in.Libvirt)
 		return err
 	})
-	calls.Go(func() error { return inv.readDaemon(ctx, in.Libvirt) })
+	calls.Go(func() (err error) {
+		inv.version, err = in.Libvirt.Version(ctx)
+		return err
+	})
 	calls.Go(func() error {
 		own, err := inv.readNetworks(ctx, in)
 		if err != nil {
@@ -95,28 +92,6 @@ func takeInventory(ctx context.Context, in Input) (*inventory, error) {
 		inv.subnets = slices.DeleteFunc(inv.subnets, func(c network.Claim) bool { return c.Network == in.Plan.Network.Name })
 	}
 	return inv, err
-}
-
-func (inv *inventory) readDaemon(ctx context.Context, libvirt *hypervisor.Client) error {
-	caps, err := libvirt.Capabilities(ctx)
-	if err != nil {
-		return err
-	}
-	for _, guest := range caps.Guests {
-		for _, domain := range guest.Arch.Domains {
-			if guest.Arch.Name == "x86_64" {
-				inv.domainTypes = append(inv.domainTypes, domain.Type)
-			}
-		}
-	}
-	for _, model := range caps.Host.SecModel {
-		inv.securityModels = append(inv.securityModels, model.Name)
-		if model.Name == "dac" && len(model.Labels) > 0 {
-			inv.qemuUser, _, _ = strings.Cut(strings.TrimPrefix(model.Labels[0].Value, "+"), ":")
-		}
-	}
-	inv.version, err = libvirt.Version(ctx)
-	return err
 }
 
 // readNetworks also returns the cluster's record, which is nil until it has a network.

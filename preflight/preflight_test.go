@@ -71,7 +71,7 @@ func TestEveryFaultIsReportedOnceAndDependentsSkip(t *testing.T) {
 	if err := report.Err(); !errors.Is(err, cluster.ErrPreflight) || !strings.HasSuffix(err.Error(), ": memory, libvirt, pull-secret") {
 		t.Errorf("got %v", err)
 	}
-	for _, id := range []string{"polkit", "names", "storage-access", "release-image"} {
+	for _, id := range []string{"polkit", "names", "release-image"} {
 		if result := resultOf(t, report, id); result.Status != Skip {
 			t.Errorf("%+v", result)
 		}

@@ -22,23 +22,19 @@ func (e *exam) processors(ctx context.Context) (flags []string, count int, err e
 func countProcessors(cpuinfo string) int { return strings.Count("\n"+cpuinfo, "\nprocessor") }
 
 func (e *exam) virtualization(ctx context.Context) Result {
+	result := pass("guests are emulated, as asked, which is far too slow for real OpenShift")
 	if e.Spec.Accelerator != cluster.AcceleratorEmulation {
-		if result := e.kvm(ctx); result.Status != Pass {
-			return result
-		}
+		result = e.kvm(ctx)
 	}
-	inv, d := e.known(), e.distribution()
-	asked := inv.version != 0
-	switch {
-	case asked && len(inv.domainTypes) == 0:
+	if result.Status == Fail || slices.ContainsFunc(qemuPrograms, func(path string) bool { return e.exists(ctx, path) }) {
+		return result
+	}
+	// With libvirt down, its own check names the packages.
+	if support, err := e.guestSupport(); err == nil && len(support.domainTypes) == 0 {
+		d := e.distribution()
 		return fail("libvirt finds no QEMU for x86_64 guests").remedy("%s", d.installCommand(d.qemu))
-	case e.Spec.Accelerator == cluster.AcceleratorEmulation:
-		return pass("guests are emulated, as asked, which is far too slow for real OpenShift")
-	case asked && !slices.Contains(inv.domainTypes, "kvm"):
-		return fail("/dev/kvm exists, but libvirt offers no KVM guests: QEMU's user cannot open it, or another hypervisor holds the CPU").
-			remedy("sudo chgrp kvm /dev/kvm && sudo chmod 660 /dev/kvm; stop VirtualBox or VMware if one runs")
 	}
-	return pass("KVM is available")
+	return result
 }
 
 func (e *exam) kvm(ctx context.Context) Result {
@@ -61,10 +57,17 @@ func (e *exam) kvm(ctx context.Context) Result {
 			remedy("on the outer hypervisor, load kvm_intel or kvm_amd with nested=1 and pass the host CPU through" + orEmulate)
 	case !capable:
 		return fail("the CPU has neither vmx nor svm").remedy("turn on VT-x or AMD-V (SVM) in the firmware settings" + orEmulate)
-	case !e.exists(ctx, "/dev/kvm"):
+	}
+	device, err := e.Host.Stat(ctx, "/dev/kvm")
+	if err != nil {
 		return fail("/dev/kvm is missing").remedy("sudo modprobe %s; if that fails, turn on VT-x or AMD-V (SVM) in the firmware settings", module)
 	}
-	return pass("")
+	if qemu, err := e.qemuAccount(ctx); err == nil && !e.permits(ctx, qemu, "/dev/kvm", device, readWrite) {
+		support, _ := e.guestSupport() // With no answer, the mode decides.
+		return fail("QEMU runs as user %s, which may not open /dev/kvm (mode %o)", qemu.uid, device.Mode.Perm()).
+			remedy("sudo chgrp kvm /dev/kvm && sudo chmod 660 /dev/kvm").onlyWarnIf(slices.Contains(support.domainTypes, "kvm"))
+	}
+	return pass("KVM is available")
 }
 
 func (e *exam) cpu(ctx context.Context) Result {

@@ -34,6 +34,7 @@ type scene struct {
 	Input
 	libvirt      inventory
 	libvirtErr   error
+	support      guestSupport
 	release      cluster.Release
 	installerErr error
 	zone         []string
@@ -48,9 +49,10 @@ func newScene(t *testing.T, distribution string) *scene {
 	s.Input = Input{Host: s.Host, Spec: spec}
 	s.release = cluster.Release{Version: "4.18.0", Major: 4, Minor: 18, Image: releaseRepository + ":4.18.0-x86_64"}
 	s.libvirt = inventory{
-		version: 10_000_000, domainTypes: []string{"qemu", "kvm"}, qemuUser: "107", securityModels: []string{"selinux", "apparmor"},
+		version:  10_000_000,
 		networks: []virtualNetwork{{name: "default", bridge: "virbr0", active: true, forwards: true}},
 	}
+	s.support = guestSupport{domainTypes: []string{"qemu", "kvm"}, securityModels: []string{"selinux", "apparmor"}}
 	s.Commands["date +%s"] = strconv.FormatInt(time.Now().Unix(), 10)
 	s.serveDNS()
 	s.serveRegistry()
@@ -74,6 +76,7 @@ func (s *scene) replan() {
 func (s *scene) run() Report {
 	e := newExam(s.t.Context(), s.Input)
 	e.inventory = func() (*inventory, error) { return &s.libvirt, s.libvirtErr }
+	e.guestSupport = func() (guestSupport, error) { return s.support, s.libvirtErr }
 	e.installer = func() (*ignition.Installer, error) {
 		return &ignition.Installer{Path: "/usr/local/bin/openshift-install", Release: s.release}, s.installerErr
 	}

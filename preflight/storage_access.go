@@ -8,10 +8,8 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/hostchange"
 )
 
@@ -21,12 +19,6 @@ const otherStorage = "set storagePath in virtshift.yaml to a directory such as /
 // no rules, and the parts of a home that its own profile denies it.
 var appArmorRefuses = regexp.MustCompile(`^/(bin|boot|etc|lib[^/]*|sbin|usr/(local/)?(bin|sbin|lib[^/]*)|usr/share)/|^/(home/[^/]+|root)/(\.[^/]+|bin)/`)
 
-// account is the user that QEMU runs as.
-type account struct {
-	uid    string
-	groups []string
-}
-
 func (e *exam) storageAccess(ctx context.Context) Result {
 	dir, err := e.storageDir(ctx)
 	if err != nil {
@@ -35,11 +27,10 @@ func (e *exam) storageAccess(ctx context.Context) Result {
 	if info, err := e.Host.Stat(ctx, dir); err == nil && !info.Mode.IsDir() {
 		return fail("%s is not a directory", dir).remedy(otherStorage)
 	}
-	inv := e.known()
-	if inv.qemuUser == "" {
-		return skip("libvirt did not say which user QEMU runs as")
+	qemu, err := e.qemuAccount(ctx)
+	if err != nil {
+		return skip("cannot tell which user QEMU runs as: %v", err)
 	}
-	qemu := account{inv.qemuUser, strings.Fields(e.answer(ctx, "id", "-G", inv.qemuUser))}
 	target := cmp.Or(e.answer(ctx, "readlink", "-m", e.Spec.StoragePath), e.Spec.StoragePath)
 
 	var closed []string
@@ -49,7 +40,7 @@ func (e *exam) storageAccess(ctx context.Context) Result {
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			hidden = err
-		case !e.maySearch(ctx, qemu, parent, info):
+		case !e.permits(ctx, qemu, parent, info, search):
 			closed = append(closed, parent)
 		}
 	}
@@ -57,11 +48,11 @@ func (e *exam) storageAccess(ctx context.Context) Result {
 	case len(closed) > 0:
 		return fail("QEMU runs as user %s, which cannot search %s", qemu.uid, strings.Join(closed, " or ")).
 			remedy("%s, or %s", hostchange.Sudo(append(hostchange.Command{"setfacl", "-m", "u:" + qemu.uid + ":x"}, closed...)), otherStorage)
-	case slices.Contains(inv.securityModels, "apparmor") && appArmorRefuses.MatchString(target+"/"):
+	case appArmorRefuses.MatchString(target+"/") && strings.HasPrefix(e.text(ctx, "/sys/module/apparmor/parameters/enabled"), "Y") && e.confines("apparmor"):
 		return fail("AppArmor gives guests no access to files under %s", target).remedy(otherStorage)
 	case hidden != nil:
 		return unknown(hidden)
-	case slices.Contains(inv.securityModels, "selinux") && strings.TrimSpace(e.text(ctx, "/sys/fs/selinux/enforce")) == "1":
+	case strings.TrimSpace(e.text(ctx, "/sys/fs/selinux/enforce")) == "1":
 		return e.selinuxLabel(ctx, dir, target)
 	}
 	return pass("QEMU can reach %s", e.Spec.StoragePath)
@@ -74,38 +65,14 @@ func withParents(dir string) []string {
 	return []string{dir}
 }
 
-func (e *exam) maySearch(ctx context.Context, qemu account, dir string, info host.FileInfo) bool {
-	bit := fs.FileMode(0o001)
-	if qemu.uid == strconv.Itoa(info.UID) {
-		bit = 0o100
-	} else if slices.Contains(qemu.groups, strconv.Itoa(info.GID)) {
-		bit = 0o010
-	}
-	if qemu.uid == "0" || info.Mode&bit != 0 {
-		return true
-	}
-	// With an access control list, the group bits are its mask.
-	if info.Mode&0o010 == 0 {
-		return false
-	}
-	for entry := range strings.FieldsSeq(e.answer(ctx, "getfacl", "--numeric", "--omit-header", "--absolute-names", dir)) {
-		parts := strings.Split(entry, ":")
-		if len(parts) == 3 && strings.HasSuffix(parts[2], "x") &&
-			(parts[0] == "user" && parts[1] == qemu.uid || parts[0] == "group" && slices.Contains(qemu.groups, parts[1])) {
-			return true
-		}
-	}
-	return false
-}
-
 func (e *exam) selinuxLabel(ctx context.Context, dir, target string) Result {
 	label, err := e.output(ctx, "stat", "-Lc", "%C", dir)
 	switch {
 	case err != nil:
 		return unknown(err)
-	case strings.Contains(label, ":nfs_t:") && strings.HasPrefix(e.text(ctx, "/sys/fs/selinux/booleans/virt_use_nfs"), "0"):
+	case strings.Contains(label, ":nfs_t:") && strings.HasPrefix(e.text(ctx, "/sys/fs/selinux/booleans/virt_use_nfs"), "0") && e.confines("selinux"):
 		return fail("SELinux denies guests the NFS mount at %s", dir).remedy("sudo setsebool -P virt_use_nfs on")
-	case !strings.Contains(label, "virt_") && !strings.Contains(label, ":nfs_t:"):
+	case !strings.Contains(label, "virt_") && !strings.Contains(label, ":nfs_t:") && e.confines("selinux"):
 		// libvirt relabels a guest's own files, so this often works all the same.
 		return warn("%s has the SELinux label %s, under which guests or their console logs may be denied", dir, label).remedy("%s", hostchange.Sudo(
 			hostchange.Command{"mkdir", "-p", target},
