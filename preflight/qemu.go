@@ -1,0 +1,95 @@
+package preflight
+
+import (
+	"context"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/hypervisor"
+)
+
+// The rights that QEMU needs, as the bits of a mode's last digit.
+const (
+	search    fs.FileMode = 0o1
+	readWrite fs.FileMode = 0o6
+)
+
+var qemuPrograms = []string{"/usr/bin/qemu-system-x86_64", "/usr/libexec/qemu-kvm"}
+
+// guestSupport is the part of libvirt's capabilities that the checks need.
+// libvirt may start QEMU to answer, which takes seconds, so it is asked only to
+// confirm a fault that the host's files suggest.
+type guestSupport struct {
+	// domainTypes are those of x86_64 guests: "qemu" and, where it is usable, "kvm".
+	domainTypes []string
+	// securityModels has "selinux" or "apparmor" if guests are confined.
+	securityModels []string
+}
+
+func askGuestSupport(ctx context.Context, libvirt *hypervisor.Client) (guestSupport, error) {
+	caps, err := libvirt.Capabilities(ctx)
+	if err != nil {
+		return guestSupport{}, err
+	}
+	var support guestSupport
+	for _, guest := range caps.Guests {
+		for _, domain := range guest.Arch.Domains {
+			if guest.Arch.Name == "x86_64" {
+				support.domainTypes = append(support.domainTypes, domain.Type)
+			}
+		}
+	}
+	for _, model := range caps.Host.SecModel {
+		support.securityModels = append(support.securityModels, model.Name)
+	}
+	return support, nil
+}
+
+func (e *exam) confines(model string) bool {
+	support, err := e.guestSupport()
+	return err != nil || slices.Contains(support.securityModels, model)
+}
+
+// account is a user and its groups, by number.
+type account struct {
+	uid    string
+	groups []string
+}
+
+// qemuAccount goes by the directory that libvirt gives to QEMU's user whenever it starts.
+func (e *exam) qemuAccount(ctx context.Context) (account, error) {
+	info, err := e.Host.Stat(ctx, "/var/lib/libvirt/qemu")
+	if err != nil {
+		return account{}, err
+	}
+	uid := strconv.Itoa(info.UID)
+	return account{uid, append(strings.Fields(e.answer(ctx, "id", "-G", uid)), strconv.Itoa(info.GID))}, nil
+}
+
+func (e *exam) permits(ctx context.Context, user account, path string, info host.FileInfo, rights fs.FileMode) bool {
+	groupBits, bits := info.Mode>>3, info.Mode
+	if user.uid == strconv.Itoa(info.UID) {
+		bits = info.Mode >> 6
+	} else if slices.Contains(user.groups, strconv.Itoa(info.GID)) {
+		bits = groupBits
+	}
+	if user.uid == "0" || bits&rights == rights {
+		return true
+	}
+	// With an access control list, the group bits are its mask.
+	if groupBits&rights != rights {
+		return false
+	}
+	letters := strings.Trim(rights.String(), "-")
+	for entry := range strings.FieldsSeq(e.answer(ctx, "getfacl", "--numeric", "--omit-header", "--absolute-names", path)) {
+		parts := strings.Split(entry, ":")
+		if len(parts) == 3 && strings.Contains(parts[2], letters) &&
+			(parts[0] == "user" && parts[1] == user.uid || parts[0] == "group" && slices.Contains(user.groups, parts[1])) {
+			return true
+		}
+	}
+	return false
+}
