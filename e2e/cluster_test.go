@@ -126,7 +126,6 @@ func TestEtcdDoesNotFormWithoutTheSRVRecords(t *testing.T) {
 		h.virsh("net-update", "demo", "delete", "dns-srv", "--live", "<srv service='etcd-server-ssl' protocol='tcp' target='etcd-"+strconv.Itoa(i)+labDomain+"'/>")
 	}
 	h.virsh("resume", "demo-bootstrap")
-	h.must("wait", "demo", "--for", "started")
 
 	h.eventually("etcd to give up", func() bool {
 		return strings.Contains(h.run("ssh", "--dir", dir, "master-0", "--", "sudo", "journalctl", "-u", "etcd").Stdout, "no such host")
