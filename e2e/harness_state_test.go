@@ -6,15 +6,16 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// inventoryScript lists all that a cluster can leave on a host. It leaves out
-// what is meant to outlive down: the pool of base images, and the log that
-// libvirt itself keeps of each domain.
+// inventoryScript lists all that a cluster can leave on a host. The pool of base
+// images is meant to outlive down, and inventory leaves it out. The files left
+// out here are libvirt's own, which it never removes.
 const inventoryScript = `
 virsh --quiet --connect qemu:///system 'list --all --name; net-list --all --name; pool-list --all --name' | sed -n 's/^\(\S\+\).*/object \1/p'
 ls /sys/class/net | sed "s/^/link /"
 ps -e -o comm= | sed -n 's/^\(qemu\|dnsmasq\)/process &/p'
 find /var/lib/libvirt/images /dev/shm /etc/libvirt/qemu /etc/libvirt/storage /run/libvirt/qemu /run/libvirt/network \
-	/run/libvirt/storage /var/lib/libvirt/dnsmasq /var/lib/libvirt/qemu ! -type d ! -name driver.pid ! -name autostarted 2>/dev/null || true
+	/run/libvirt/storage /var/lib/libvirt/dnsmasq /var/lib/libvirt/qemu /var/log/libvirt/qemu \
+	! -type d ! -name '*.pid' ! -name autostarted ! -name nwfilter.leases 2>/dev/null || true
 find /var/lib/libvirt/images -mindepth 1 -type d`
 
 // inventory lists the host's libvirt objects, with their links, processes and files, a line each.

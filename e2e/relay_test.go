@@ -1,0 +1,162 @@
+package e2e
+
+import (
+	wire "encoding/binary"
+	"io"
+	"net"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/virtshift/virtshift/fixtures/sandbox"
+)
+
+// message is the start of one of libvirt's RPC messages (remote_protocol.x, virnetprotocol.x).
+type message struct{ Length, Program, Version, Procedure, Type uint32 }
+
+const (
+	procDomainCreate = 9
+	procVolumeUpload = 208
+)
+
+// changingProcedures make, start, stop or remove a domain, network, pool or volume.
+var changingProcedures = []uint32{
+	procDomainCreate, 11, 12, 35, 196, 231, 234, 350, // domains
+	39, 41, 42, 48, 49, 291, // networks
+	76, 77, 78, 79, 80, 81, 82, 90, // pools
+	93, 94, procVolumeUpload, // volumes
+}
+
+// relay stands between virtshift and libvirtd, so that a test can act at an
+// exact point of a command's work, however fast or slow the machine is.
+type relay struct {
+	mu      sync.Mutex
+	clients []net.Conn
+	// onChange is called after each message that changes something has been passed on. No other passes meanwhile.
+	onChange func(message)
+}
+
+// relayed returns the same host with virtshift's calls going through a new relay.
+func (h *testHost) relayed(onChange func(*relay, message)) *testHost {
+	h.t.Helper()
+	socket := filepath.Join(sandbox.TempDir(h.t), "libvirt-sock")
+	listener, err := net.Listen("unix", socket)
+	h.check(err)
+	h.t.Cleanup(func() { _ = listener.Close() })
+	r := &relay{}
+	r.onChange = func(m message) { onChange(r, m) }
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go r.serve(client, h.Path("/run/libvirt/libvirt-sock"))
+		}
+	}()
+	return h.withEnv("LIBVIRT_DEFAULT_URI=qemu+unix:///system?socket=" + socket)
+}
+
+func (r *relay) serve(client net.Conn, socket string) {
+	defer client.Close()
+	daemon, err := net.Dial("unix", socket)
+	if err != nil {
+		return
+	}
+	defer daemon.Close()
+	r.mu.Lock()
+	r.clients = append(r.clients, client)
+	r.mu.Unlock()
+	go func() {
+		_, _ = io.Copy(client, daemon)
+		_ = client.Close()
+	}()
+	for r.pass(client, daemon) == nil {
+		continue
+	}
+}
+
+func (r *relay) pass(client, daemon net.Conn) error {
+	var m message
+	if err := wire.Read(client, wire.BigEndian, &m); err != nil {
+		return err
+	}
+	whole := make([]byte, m.Length)
+	head, _ := wire.Encode(whole, wire.BigEndian, m)
+	if _, err := io.ReadFull(client, whole[head:]); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Contains(r.clients, client) {
+		return net.ErrClosed
+	}
+	if _, err := daemon.Write(whole); err != nil {
+		return err
+	}
+	if slices.Contains(changingProcedures, m.Procedure) {
+		r.onChange(m)
+	}
+	return nil
+}
+
+// drop cuts every connection, and lets nothing more through that was sent on one. Only onChange may call it.
+func (r *relay) drop() {
+	for _, client := range r.clients {
+		_ = client.Close()
+	}
+	r.clients = nil
+}
+
+// startHeld starts virtshift, and returns when it has sent the first change
+// that the function picks. It gets no further until resume is called, with or
+// without its connections.
+func (h *testHost) startHeld(picks func(message) bool, args ...string) (command *running, resume func(connected bool)) {
+	h.t.Helper()
+	held, verdict := make(chan struct{}), make(chan bool)
+	picked := false
+	command = h.relayed(func(r *relay, m message) {
+		if !picked && picks(m) {
+			picked = true
+			close(held)
+			if !<-verdict {
+				r.drop()
+			}
+		}
+	}).start(args...)
+	select {
+	case <-held:
+	case <-command.Done():
+		select {
+		case <-held:
+		default:
+			h.t.Fatalf("it ended before the chosen point: %s", command.wait())
+		}
+	}
+	return command, func(connected bool) { verdict <- connected }
+}
+
+// killAt runs virtshift until it has sent a change that the function picks, and kills it.
+// libvirtd may still be carrying that change out when killAt returns.
+func (h *testHost) killAt(picks func(message) bool, args ...string) {
+	h.t.Helper()
+	command, resume := h.startHeld(picks, args...)
+	_ = command.Kill()
+	command.wait()
+	resume(false)
+}
+
+// nth picks the nth change, from 1, of those with the given procedures, or of all.
+func nth(n int, procedures ...uint32) func(message) bool {
+	return func(m message) bool {
+		if procedures == nil || slices.Contains(procedures, m.Procedure) {
+			n--
+		}
+		return n == 0
+	}
+}
+
+// countChanges runs virtshift to its end and returns how many changes it sent.
+func (h *testHost) countChanges(args ...string) int {
+	h.t.Helper()
+	var count atomic.Int64
+	h.relayed(func(*relay, message) { count.Add(1) }).must(args...)
+	return int(count.Load())
+}
