@@ -1,12 +1,8 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -53,52 +49,6 @@ func readDocument(file File, anyCase bool) *document {
 		d.root = expander.expand(root, 0, false)
 	}
 	return d
-}
-
-// decode returns the file's only YAML document, or nil.
-func (d *document) decode(lines []string) *yaml.Node {
-	var root *yaml.Node
-	decoder := yaml.NewDecoder(strings.NewReader(strings.Join(lines, "\n")))
-	for {
-		var next yaml.Node
-		switch err := decoder.Decode(&next); {
-		case errors.Is(err, io.EOF):
-			return root
-		case err != nil:
-			d.reportSyntax(err, lines)
-			return nil
-		case len(next.Content) == 0 || isNull(next.Content[0]):
-		case root != nil:
-			d.report(next.Line, "", "a second YAML document starts here; remove the --- line, or keep one of the two")
-			return nil
-		default:
-			root = next.Content[0]
-		}
-	}
-}
-
-var (
-	syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	// The one parser error that quotes the file, which may be a secret's first word.
-	anchorName = regexp.MustCompile(`anchor '.*'`)
-)
-
-func (d *document) reportSyntax(err error, lines []string) {
-	match := syntaxError.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(match[1])
-	line = min(max(line, 1), len(lines))
-	remedy := "check the indentation and quotes on this line and the next"
-	// The parser names the line where the construct began, which is often the one before.
-	for i := max(line-2, 0); i < min(line+1, len(lines)); i++ {
-		switch {
-		case strings.HasPrefix(strings.TrimLeft(lines[i], " "), "\t"):
-			d.report(i+1, "", "is indented with a tab, which YAML forbids; use spaces")
-			return
-		case strings.Contains(lines[i], "pullSecret") || secretShape.MatchString(lines[i]):
-			remedy = "put the whole pullSecret between single quotes, and " + remedy
-		}
-	}
-	d.report(line, "", fmt.Sprintf("is not valid YAML (%s); %s", anchorName.ReplaceAllString(match[2], "anchor"), remedy))
 }
 
 // report records a problem, unless the path or one above it has one already.

@@ -89,8 +89,12 @@ func readClusterNetwork(entry field) subnet {
 func (p *parser) readNetworking() {
 	section := p.config.get("networking")
 	n := readNetworking(section)
-	if n.networkType == networkSDN {
+	switch n.networkType {
+	case "", networkOVN:
+	case networkSDN:
 		p.notef("networkType %s becomes %s for installers from 4.15 on, which refuse it", networkSDN, networkOVN)
+	default:
+		p.notef("warning: networkType %s is not %s or %s, so no node will be Ready unless manifests/ installs it", show(n.networkType), networkOVN, networkSDN)
 	}
 	if len(n.machine) > 0 {
 		p.spec.MachineNetwork = n.machine[0].Prefix
@@ -111,7 +115,13 @@ func (p *parser) readNetworking() {
 	for _, network := range n.service {
 		p.spec.ServiceNetworks = append(p.spec.ServiceNetworks, network.Prefix)
 	}
-	p.findOverlaps(slices.Concat(n.machine, n.cluster, n.service))
+	networks := slices.Concat(n.machine, n.cluster, n.service)
+	if (n.networkType == "" || n.networkType == networkOVN) && !section.get("ovnKubernetesConfig").isSet() {
+		networks = append(networks,
+			subnet{Prefix: netip.MustParsePrefix("100.64.0.0/16"), from: field{path: "OVN's join subnet"}},
+			subnet{Prefix: netip.MustParsePrefix("100.88.0.0/16"), from: field{path: "OVN's transit subnet"}})
+	}
+	p.findOverlaps(networks)
 }
 
 func (p *parser) checkMachineNetwork(network subnet) {

@@ -117,9 +117,10 @@ networking:
 	equal(t, "spec", fmt.Sprint(spec.Masters, spec.Workers, spec.MachineNetwork, spec.ServiceNetworks, spec.ClusterNetworks), "1 7 10.2.0.0/24 [10.4.0.0/24] [10.6.0.0/16]")
 }
 
-func TestMisspeltInstallConfigKeyIsNoted(t *testing.T) {
+func TestSlipsInInstallConfigAreNoted(t *testing.T) {
 	spec := parse(t, minimal+"compute: [{name: worker, replica: 0}]\npublish: External", "")
 	equal(t, "notes", spec.Notes, []string{"warning: compute[0].replica in install-config is not a field that virtshift reads; did you mean replicas?"})
+	contains(t, fmt.Sprint(parse(t, minimal+"networking: {networkType: OVN}", "").Notes), `warning: networkType "OVN" is not OVNKubernetes`)
 }
 
 func TestOverlapsAreLeftToTheCaller(t *testing.T) {
@@ -127,6 +128,7 @@ func TestOverlapsAreLeftToTheCaller(t *testing.T) {
 	const want = `install-config.yaml:6: networking.serviceNetwork[0]: "10.130.0.0/16" overlaps networking.clusterNetwork, 10.128.0.0/14`
 	contains(t, fmt.Sprint(parse(t, config, "").Overlaps()), want)
 	contains(t, refusal(t, config+"fips: maybe", ""), want)
+	contains(t, fmt.Sprint(parse(t, minimal+"networking: {machineCIDR: 100.64.1.0/24}", "").Overlaps()), "overlaps OVN's join subnet")
 	if err := parse(t, minimal, "").Overlaps(); err != nil {
 		t.Error(err)
 	}

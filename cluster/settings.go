@@ -27,7 +27,7 @@ func (p *parser) readSettings() {
 	s.StoragePath = p.path(cmp.Or(oneLine(p.settings.get("storagePath")), "/var/lib/libvirt/images"))
 
 	accelerator := p.settings.get("accelerator")
-	s.Accelerator = cmp.Or(Accelerator(accelerator.text()), AcceleratorAuto)
+	s.Accelerator = cmp.Or(Accelerator(strings.ToLower(accelerator.text())), AcceleratorAuto)
 	if !slices.Contains([]Accelerator{AcceleratorAuto, AcceleratorKVM, AcceleratorEmulation}, s.Accelerator) {
 		accelerator.fail("is not an accelerator; write auto, kvm or emulation")
 	}

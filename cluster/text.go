@@ -3,6 +3,7 @@ package cluster
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -29,14 +30,21 @@ func DecodeText(data []byte) []byte {
 	return text
 }
 
+var (
+	lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	// A line's indentation, dashes and key, with the blanks after them.
+	lineStart     = regexp.MustCompile(`^[\x{a0} -]*(\w+:[\x{a0} ]*)?`)
+	markdownFence = regexp.MustCompile("^```\\w*$")
+)
+
 // cleanLines splits a YAML file into lines, without what editors and web pages
-// add unseen: carriage returns, trailing blanks and no-break spaces in the indentation.
+// add: carriage returns, trailing blanks, no-break spaces and Markdown fences.
 func cleanLines(data []byte) []string {
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(DecodeText(data))), "\n")
+	lines := strings.Split(lineBreaks.Replace(string(DecodeText(data))), "\n")
 	for i, line := range lines {
 		line = strings.TrimRight(strings.TrimPrefix(line, "\ufeff"), " \t\u00a0")
-		rest := strings.TrimLeft(line, " \u00a0")
-		lines[i] = strings.Repeat(" ", utf8.RuneCountInString(line[:len(line)-len(rest)])) + rest
+		start := lineStart.FindString(line)
+		lines[i] = markdownFence.ReplaceAllString(strings.ReplaceAll(start, "\u00a0", " ")+line[len(start):], "")
 	}
 	return lines
 }

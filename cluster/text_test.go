@@ -23,17 +23,19 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	config, settings := sample(t, "libvirt-remote-dnsmasq.yaml"), "# café\nworker:\n  count: 4\n  memory: 12 GB\n"
 	want := parse(t, config, settings)
 	for name, save := range map[string]func(string) string{
-		"byte-order mark":    func(s string) string { return "\ufeff" + s },
-		"document markers":   func(s string) string { return "\n---\n" + s + "---\n" },
-		"no final newline":   strings.TrimSpace,
-		"CRLF":               replace("\n", "\r\n"),
-		"CR":                 replace("\n", "\r"),
-		"trailing blanks":    replace("\n", " \t\n"),
-		"no-break spaces":    replace("\n  ", "\n\u00a0\u00a0"),
-		"UTF-16LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":           utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16LE, unmarked": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"UTF-16BE, unmarked": utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"byte-order mark":     func(s string) string { return "\ufeff" + s },
+		"document markers":    func(s string) string { return "\n---\n" + s + "---\n" },
+		"no final newline":    strings.TrimSpace,
+		"CRLF":                replace("\n", "\r\n"),
+		"CR":                  replace("\n", "\r"),
+		"trailing blanks":     replace("\n", " \t\n"),
+		"no-break spaces":     replace("\n  ", "\n\u00a0\u00a0"),
+		"no-break after keys": replace(": ", ":\u00a0"),
+		"Markdown fence":      func(s string) string { return "```yaml\n" + s + "```\n" },
+		"UTF-16LE":            utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE":            utf16(unicode.BigEndian, unicode.UseBOM),
+		"UTF-16LE, unmarked":  utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"UTF-16BE, unmarked":  utf16(unicode.BigEndian, unicode.IgnoreBOM),
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, "spec", parse(t, save(config), save(settings)), want) })
 	}

@@ -134,6 +134,16 @@ func TestGeneratedAssets(t *testing.T) {
 	}))
 }
 
+func TestImageStreamIsAskedFor(t *testing.T) {
+	spec, _ := planned(t, oldConfig+"osImageStream: rhel-10")
+	installer := &Installer{Path: script(t, `echo '{"architectures":{"x86_64":{"artifacts":{"qemu":{"formats":{"qcow2.gz":{"disk":
+		{"location":"'"$*"'","sha256":"packed","uncompressed-sha256":"plain"}}}}}}}}'`)}
+	image, err := installer.Image(t.Context(), spec)
+	if want := (cluster.Image{Source: "coreos print-stream-json --stream=rhel-10", SHA256: "packed", UncompressedSHA256: "plain"}); err != nil || image != want {
+		t.Errorf("got %+v, %v", image, err)
+	}
+}
+
 func TestFilesOfAnotherRunAreNamed(t *testing.T) {
 	installer := installerOf(t, "4.18.0")
 	first, second := generate(t, installer, t.TempDir()), generate(t, installer, t.TempDir())

@@ -1,0 +1,64 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"sort"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+)
+
+// decode returns the file's only YAML document, or nil.
+func (d *document) decode(lines []string) *yaml.Node {
+	switch documents, err := decodeAll(lines); {
+	case err != nil:
+		d.reportSyntax(err, lines)
+	case len(documents) > 1:
+		d.report(documents[1].Line, "", "a second YAML document starts here; remove the --- line, or keep one of the two")
+	case len(documents) == 1:
+		return documents[0].Content[0]
+	}
+	return nil
+}
+
+// decodeAll leaves out empty documents.
+func decodeAll(lines []string) ([]*yaml.Node, error) {
+	var documents []*yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(strings.Join(lines, "\n")))
+	for {
+		next := new(yaml.Node)
+		switch err := decoder.Decode(next); {
+		case errors.Is(err, io.EOF):
+			return documents, nil
+		case err != nil:
+			return nil, err
+		case len(next.Content) > 0 && !isNull(next.Content[0]):
+			documents = append(documents, next)
+		}
+	}
+}
+
+// An unknown anchor's name is the only text that the parser quotes, and may be the start of a secret.
+var syntaxNoise = regexp.MustCompile(`^yaml: (line \d+: )?| '.*' referenced`)
+
+func (d *document) reportSyntax(err error, lines []string) {
+	// The parser names the line where the enclosing construct began, if any.
+	// The mistake is at the end of the shortest part of the file that fails alike.
+	at := sort.Search(len(lines)-1, func(i int) bool {
+		_, partErr := decodeAll(lines[:i+1])
+		return partErr != nil && partErr.Error() == err.Error()
+	})
+	if strings.HasPrefix(strings.TrimLeft(lines[at], " "), "\t") {
+		d.report(at+1, "", "is indented with a tab, which YAML forbids; use spaces")
+		return
+	}
+	remedy := "check the indentation, colons and quotes of this line and the one before"
+	if slices.ContainsFunc(lines[max(at-1, 0):at+1], func(line string) bool { return strings.Contains(line, "pullSecret") || secretShape.MatchString(line) }) {
+		remedy = "put the whole pullSecret between single quotes, and " + remedy
+	}
+	d.report(at+1, "", fmt.Sprintf("is not valid YAML (%s); %s", syntaxNoise.ReplaceAllString(err.Error(), ""), remedy))
+}
