@@ -103,6 +103,7 @@ func TestParseRelease(t *testing.T) {
 		"x 5.0.0-0.nightly-2026-01-02-030405":                                   {Version: "5.0.0-0.nightly-2026-01-02-030405", Major: 5},
 		"x 4.17.0-rc.1\nrelease architecture multi\ndefault architecture arm64": {Version: "4.17.0-rc.1", Major: 4, Minor: 17, Architecture: "arm64"},
 		"x unreleased-master-3141-gabc\nrelease image " + okd:                   {Version: "unreleased-master-3141-gabc", Major: 4, Minor: 9, OKD: true, Image: okd},
+		"x 4.9.0\nrelease image 10.0.0.1:5000/ocp":                              {Version: "4.9.0", Major: 4, Minor: 9, Image: "10.0.0.1:5000/ocp"},
 		"x unreleased-master-3141-gabc":                                         {Version: "unreleased-master-3141-gabc"},
 		"x v1.4.19-ec5-379-gabc":                                                {Version: "v1.4.19-ec5-379-gabc"},
 	} {

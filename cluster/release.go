@@ -19,7 +19,7 @@ type Release struct {
 
 var (
 	// The first word is the installer's own path, which may hold spaces.
-	versionLine      = regexp.MustCompile(`(?m)^\S.* (v?\d+\.\d+\S*|unreleased\S*|was not built correctly)\s*$`)
+	versionLine      = regexp.MustCompile(`\A\s*\S.* (v?\d+\.\d+\S*|unreleased\S*|was not built correctly)[ \r]*(?:\n|\z)`)
 	imageLine        = regexp.MustCompile(`(?m)^release image (\S+)`)
 	architectureLine = regexp.MustCompile(`(?m)^(?:release|default) architecture (\S+)`)
 	versionNumber    = regexp.MustCompile(`^v?(\d{1,3})\.(\d{1,3})\b`)

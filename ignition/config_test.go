@@ -129,7 +129,7 @@ func TestWrapping(t *testing.T) {
 		{"2.2.0", "", large, "plain"},
 		{"3.0.0", "", large, "plain"},
 		{"3.1.0", "", large, "merge gzip"},
-		{"3.5.0", replace, large, "merge gzip"},
+		{"3.6.0", replace, large, "merge gzip"},
 		{"3.2.0", replace, `"storage":{}`, "merge "},
 		{"2.2.0", replace, large, "append "},
 	} {
@@ -178,7 +178,7 @@ func FuzzInstallerOutput(f *testing.F) {
 		a.Strays()
 		node, err := a.NodeConfig(cluster.Plan{Domain: "test"}, cluster.Node{Name: "node", Role: cluster.RoleMaster})
 		check(t, err)
-		if _, report, err := upstream.Parse(node); err != nil && !isSpec2(c.version) {
+		if _, report, err := upstream.Parse(node); err != nil && !isSpec2(c.version) && c.version != "3.6.0" {
 			t.Fatalf("%v: %s\n%s", err, report, node)
 		}
 		doc, err := validate(node)

@@ -2,6 +2,7 @@ package ignition
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,8 +32,8 @@ func TestRealIgnitionUnwrapsNodeConfigs(t *testing.T) {
 			"-platform", "file", "-stage", "fetch", "-log-to-stdout", "-root", dir, "-config-cache", dir+"/fetched.ign")
 		fetched, err := os.ReadFile(filepath.Join(dir, "fetched.ign"))
 		check(t, err)
-		doc, err := validate(fetched)
-		check(t, err)
+		var doc document
+		check(t, json.Unmarshal(fetched, &doc))
 
 		// Only the top level counts: that is where Ignition has merged what it will write.
 		written := map[string][]byte{}

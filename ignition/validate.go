@@ -28,10 +28,13 @@ func validate(raw []byte) (document, error) {
 		return doc, errors.New("has no ignition.version, so it is not an Ignition config; make it with openshift-install or butane")
 	case isSpec2(version):
 		return doc, validateSpec2(doc)
+	case version == "3.6.0":
+		// The library predates this spec. Fields that it does not know are only warnings.
+		raw = bytes.ReplaceAll(raw, []byte(`"3.6.0"`), []byte(`"3.5.0"`))
 	}
 	_, report, err := upstream.Parse(raw)
 	if errors.Is(err, upstreamerrors.ErrUnknownVersion) || errors.Is(err, upstreamerrors.ErrInvalidVersion) {
-		return doc, fmt.Errorf("has ignition.version %.40q, which virtshift does not know; use a spec from 2.0.0 to 2.4.0 or from 3.0.0 to 3.5.0", doc.Ignition.Version)
+		return doc, fmt.Errorf("has ignition.version %.40q, which virtshift does not know; use a spec from 2.0.0 to 2.4.0 or from 3.0.0 to 3.6.0", doc.Ignition.Version)
 	}
 	if err == nil {
 		return doc, nil

@@ -17,9 +17,11 @@ func (p *project) ensureAssets(ctx context.Context, plan cluster.Plan, booted bo
 	if p.ready {
 		return nil
 	}
-	// Read again: another command may have changed them before this one took the cluster's lock.
 	var loadErr error
-	p.assets, loadErr = ignition.LoadGenerated(p.dir)
+	// Until a node boots, another command may change them before this one takes the cluster's lock.
+	if p.assets == nil || !booted {
+		p.assets, loadErr = ignition.LoadGenerated(p.dir)
+	}
 	if booted {
 		if loadErr != nil {
 			return cluster.Invalidf("%w\nnodes have booted from those assets, so they cannot be made again; restore them, or run virtshift down and then virtshift up", loadErr)
