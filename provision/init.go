@@ -12,7 +12,9 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/ignition"
+	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/starter"
+	"github.com/virtshift/virtshift/preflight"
 )
 
 // InitOptions describe a new cluster directory. Every field has a default.
@@ -70,13 +72,18 @@ func Init(ctx context.Context, options Options, wanted InitOptions) (InitResult,
 		return InitResult{}, err
 	}
 
-	result.Notes = append(result.Notes, spec.Notes...)
-	if available, err := starter.AvailableGiB(ctx, spec.URI); err != nil {
-		result.notef("the host's memory is unknown, and so is the preset that fits it: %v", err)
-	} else {
-		result.notef("%s", starter.Advise(available))
-	}
+	result.Notes = slices.Concat(result.Notes, spec.Notes, []string{advisePreset(ctx, spec.URI)})
 	return result, nil
+}
+
+func advisePreset(ctx context.Context, uri string) string {
+	if h, err := host.Open(ctx, uri); err == nil {
+		defer h.Close()
+		if capacity := preflight.Capacity(ctx, h, nil); capacity.MemoryMiB > 0 {
+			return starter.Advise(capacity.MemoryMiB >> 10)
+		}
+	}
+	return "the libvirt host's memory cannot be read from here, so no preset is advised; virtshift preflight says why"
 }
 
 func (o InitOptions) values(options Options) (starter.Values, error) {
