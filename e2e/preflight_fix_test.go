@@ -133,7 +133,7 @@ func TestFixFirewallLetsAGuestThrough(t *testing.T) {
 	}
 	// A drop never ends by itself, so only the wait for one is short.
 	reaches := func(target, seconds string) bool {
-		return guestRuns("timeout " + seconds + " bash -c ': </dev/tcp/" + target + "/8080'")
+		return guestRuns("timeout " + seconds + " bash -c ': </dev/tcp/" + target + "/8080' || exit 1")
 	}
 	flows := func() {
 		if !reaches(sandbox.PeerName, "60") {

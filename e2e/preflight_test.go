@@ -164,6 +164,16 @@ func TestPreflightPassesWithTheClusterUp(t *testing.T) {
 	h.preflight(h.tinyDir("demo", 1, 1)).failsOnly("names").expect(3, dir)
 }
 
+func TestPreflightExaminesTheServerOverSSH(t *testing.T) {
+	h := newHost(t, sandbox.Options{})
+	laptop, _ := h.laptop()
+	dir := laptop.labDir("demo", 1, 1)
+	laptop.preflight(dir).failsOnly().gives(preflight.Skip, "host-dns").
+		gives(preflight.Pass, "libvirt", "memory", "disk-space", "storage-access", "dnsmasq", "subnet", "upstream-dns", "clock", "release-image")
+	h.listen(":53")
+	laptop.preflight(dir).failsOnly("dnsmasq")
+}
+
 func TestPreflightExternal(t *testing.T) {
 	h := newHost(t, sandbox.Options{NoLibvirt: true})
 	dir := h.tinyDir("upi", 1, 0)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -67,7 +68,7 @@ func servingDNSMasq(ctx context.Context, h host.Host) (dnsmasqServer, bool) {
 		named := slices.Contains(options["listen-address"], nameserver.String())
 		everywhere := len(options["listen-address"]) == 0 && !slices.Contains(options["except-interface"], "lo")
 		switch {
-		case len(dirs) == 0:
+		case len(dirs) == 0 || !ownedByRoot(ctx, h, dirs[0]):
 		case named && dirs[0] == networkManagerDropIns:
 			return dnsmasqServer{"NetworkManager's dnsmasq", dirs[0], hostchange.Command{"systemctl", "reload", "NetworkManager"}}, true
 		case named || everywhere && nameserver.IsLoopback():
@@ -75,6 +76,12 @@ func servingDNSMasq(ctx context.Context, h host.Host) (dnsmasqServer, bool) {
 		}
 	}
 	return found, found.name != ""
+}
+
+// ownedByRoot keeps another user's process, whatever it calls itself, from choosing where root writes.
+func ownedByRoot(ctx context.Context, h host.Host, dir string) bool {
+	info, err := h.Stat(ctx, dir)
+	return err == nil && path.IsAbs(dir) && info.UID == 0 && info.Mode&0o002 == 0
 }
 
 // dnsmasqOptions gives the comma-separated values of each long option, from
@@ -101,7 +108,7 @@ func dnsmasqOptions(ctx context.Context, h host.Host, args []string) map[string]
 }
 
 // readText is empty for a file that cannot be read.
-func readText(ctx context.Context, h host.Host, path string) string {
-	data, _ := h.ReadFile(ctx, path)
+func readText(ctx context.Context, h host.Host, file string) string {
+	data, _ := h.ReadFile(ctx, file)
 	return string(data)
 }

@@ -11,13 +11,11 @@ import (
 )
 
 func (e *exam) subnet(ctx context.Context) Result {
+	if err := e.Spec.Overlaps(); err != nil {
+		return fail("%v", err).remedy("in install-config.yaml, give each of those networks a range of its own")
+	}
 	subnet := e.Plan.Network.CIDR
 	var overlaps []string
-	for _, inner := range slices.Concat(e.Spec.ClusterNetworks, e.Spec.ServiceNetworks) {
-		if inner.Overlaps(subnet) {
-			overlaps = append(overlaps, fmt.Sprintf("the cluster or service network %s", inner))
-		}
-	}
 	inv, libvirtErr := e.inventory()
 	// A route on our bridge's name is ours, or else a fault for the names check.
 	explained := []string{e.Plan.Network.Bridge}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/virtshift/virtshift/fixtures/hosts"
 )
 
 func TestHostDNS(t *testing.T) {
@@ -20,6 +22,7 @@ func TestHostDNS(t *testing.T) {
 		{name: "NetworkManager", on: "rhel", cause: healthy, id: id, want: Warn, says: "NetworkManager", fix: "/etc/NetworkManager/dnsmasq.d/virtshift-demo.conf"},
 		{name: "dnsmasq", on: "arch", cause: healthy, id: id, want: Warn, fix: "write /etc/dnsmasq.d/virtshift-demo.conf"},
 		{name: "dnsmasq that nothing asks", on: "arch", cause: file("/etc/resolv.conf", "nameserver 192.168.1.1"), id: id, want: Warn, fix: "append to /etc/hosts"},
+		{name: "dnsmasq of an ordinary user", on: "arch", cause: func(s *scene) { s.Modes["/etc/dnsmasq.d/"] = hosts.Mode{Perm: 0o755, UID: 1000} }, id: id, want: Warn, fix: "append to /etc/hosts"},
 		{name: "hosts file", cause: healthy, id: id, want: Warn, fix: "192.168.126.11 master-0.demo.example.test api.demo.example.test"},
 		{name: "resolves", cause: command("getent hosts", "192.168.126.11  api.demo.example.test"), id: id, want: Pass},
 		{name: "set up before the cluster", on: "arch", cause: setUp, id: id, want: Pass, says: "when the cluster runs"},
@@ -76,6 +79,9 @@ func TestExternal(t *testing.T) {
 		{name: "no api-int", cause: without("api-int."), id: "records", want: Fail, says: "api-int.demo.example.test has no A"},
 		{name: "no wildcard", cause: without("*."), id: "records", want: Fail, says: "*.apps.demo.example.test"},
 		{name: "no node", cause: without("worker-1."), id: "records", want: Fail, says: "worker-1.demo.example.test"},
+		{name: "nodes under other names", id: "records", want: Warn, says: "none of the nodes", cause: all(provisionElsewhere, func(s *scene) {
+			s.zone = slices.DeleteFunc(s.zone, func(line string) bool { return !strings.HasPrefix(line, "api") && line[0] != '*' })
+		})},
 		{name: "no PTR", cause: without("12.126."), id: "records", want: Fail, says: "192.168.126.12) has no PTR"},
 		{name: "wrong PTR", id: "records", want: Fail, says: "is api.demo.example.test", cause: all(without("11.126."), func(s *scene) {
 			s.zone = append(s.zone, "11.126.168.192.in-addr.arpa PTR api.demo.example.test")

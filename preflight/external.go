@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -54,12 +55,23 @@ func (e *exam) records(ctx context.Context) Result {
 			return fault
 		})
 	}
+	var unnamed atomic.Int32
 	for _, node := range e.Plan.Nodes {
-		questions = append(questions, func() string { return e.nodeRecordFault(ctx, node) })
+		questions = append(questions, func() string {
+			addresses, fault := e.addresses(ctx, node.Name)
+			if fault != "" {
+				unnamed.Add(1)
+				return fault
+			}
+			return e.pointerFault(ctx, addresses[0], e.Plan.Hostname(node))
+		})
 	}
-	if faults := faultsOf(questions); len(faults) > 0 {
-		return fail("%s", strings.Join(faults, "; ")).
-			remedy("correct those records on the servers in /etc/resolv.conf; `virtshift plan` lists every name, and nodes are expected under the names that it shows")
+	switch faults, nodes := faultsOf(questions), len(e.Plan.Nodes); {
+	case len(faults) == nodes && int(unnamed.Load()) == nodes:
+		return warn("api, api-int and *.apps are in DNS, but none of the nodes is under a name such as master-0.%s", e.Plan.Domain).
+			remedy("give each node an A and a PTR record; if yours have other names, check them with `dig NAME` and `dig -x ADDRESS`")
+	case len(faults) > 0:
+		return fail("%s", strings.Join(faults, "; ")).remedy("correct those records on the servers in /etc/resolv.conf; `virtshift plan` lists every name")
 	}
 	return pass("api, api-int, *.apps and every node of %s are in DNS", e.Plan.Domain)
 }
@@ -87,21 +99,19 @@ func (e *exam) addresses(ctx context.Context, label string) (addresses []string,
 	return nil, fault
 }
 
-func (e *exam) nodeRecordFault(ctx context.Context, node cluster.Node) string {
-	addresses, fault := e.addresses(ctx, node.Name)
-	if fault != "" {
-		return fault
-	}
-	hostname := e.Plan.Hostname(node)
-	reverse, err := dns.ReverseAddr(addresses[0])
+func (e *exam) pointerFault(ctx context.Context, address, hostname string) string {
+	reverse, err := dns.ReverseAddr(address)
 	if err != nil {
 		return err.Error()
 	}
-	switch names, _ := e.values(ctx, reverse, dns.TypePTR); {
-	case len(names) == 0:
-		return fmt.Sprintf("%s (%s) has no PTR record", hostname, addresses[0])
-	case names[0] != hostname:
-		return fmt.Sprintf("the PTR of %s is %s, so %s would take that as its hostname", addresses[0], names[0], hostname)
+	names, _ := e.values(ctx, reverse, dns.TypePTR) // No answer is a missing record too.
+	if len(names) == 0 {
+		return fmt.Sprintf("%s (%s) has no PTR record", hostname, address)
+	}
+	for _, name := range names {
+		if name != hostname {
+			return fmt.Sprintf("a PTR of %s is %s, which %s could take as its hostname", address, name, hostname)
+		}
 	}
 	return ""
 }

@@ -64,12 +64,24 @@ func commandsOf(changes []hostchange.Change) string {
 	return hostchange.Sudo(commands...)
 }
 
+// unreadableRuleset warns of the two programs that block guests as they come.
 func (e *exam) unreadableRuleset(ctx context.Context, err error) Result {
-	if field(e.text(ctx, "/etc/ufw/ufw.conf"), "ENABLED", "=") == "yes" && !e.usesIptables(ctx, &nft.Ruleset{}) {
-		openings := slices.Concat(e.openings(blockage{nft.Chain{Hook: "input"}, "ufw"}), e.openings(blockage{nft.Chain{Hook: "forward"}, "ufw"}))
-		return warn("ufw is on, and blocks guests unless %s was opened; only root can tell", e.Plan.Network.Bridge).remedy("%s", commandsOf(openings)).fix(openings...)
+	opened, _ := hostchange.Recorded(ctx, e.Host, func(c hostchange.Change) bool { return c.Check == "firewall" && c.Cluster == e.Plan.Name })
+	forward := nft.Chain{Name: "FORWARD", Hook: "forward"}
+	var suspect string
+	var openings []hostchange.Change
+	switch {
+	case len(opened) > 0 || e.usesIptables(ctx, &nft.Ruleset{}):
+	case field(e.text(ctx, "/etc/ufw/ufw.conf"), "ENABLED", "=") == "yes":
+		suspect, openings = "ufw", slices.Concat(e.openings(blockage{nft.Chain{Hook: "input"}, "ufw"}), e.openings(blockage{forward, "ufw"}))
+	case e.exists(ctx, "/sys/class/net/docker0"):
+		suspect, openings = "Docker", e.openings(blockage{forward, "iptables"})
 	}
-	if strings.Contains(err.Error(), "not permitted") {
+	switch {
+	case suspect != "":
+		return warn("%s is on, and under libvirt's nftables backend it blocks guests unless %s was opened; only root can tell", suspect, e.Plan.Network.Bridge).
+			remedy("%s", commandsOf(openings)).fix(openings...)
+	case strings.Contains(err.Error(), "not permitted"):
 		return skip("only root can read the ruleset: sudo virtshift preflight --only firewall")
 	}
 	return unknown(err)

@@ -174,8 +174,9 @@ func TestNetworking(t *testing.T) {
 		{name: "stopped libvirt network", id: "subnet", want: Fail, says: "libvirt network old", cause: func(s *scene) {
 			s.libvirt.subnets = []network.Claim{{Prefix: netip.MustParsePrefix("192.168.126.128/25"), Network: "old"}}
 		}},
-		{name: "service network", id: "subnet", want: Fail, says: "service network", cause: func(s *scene) {
-			s.Spec.ServiceNetworks = []netip.Prefix{netip.MustParsePrefix("192.168.0.0/16")}
+		{name: "service network", id: "subnet", want: Fail, says: "192.168.0.0/16", cause: func(s *scene) {
+			s.parse("networking: {machineNetwork: [{cidr: 192.168.126.0/24}], serviceNetwork: [192.168.0.0/16]},")
+			s.serveRegistry()
 		}},
 
 		{name: "network", cause: other(virtualNetwork{name: "demo"}), id: "names", want: Fail, says: "the network demo"},
@@ -204,6 +205,9 @@ func TestFirewall(t *testing.T) {
 		{name: "ufw", on: "ubuntu", cause: all(ruleset("ufw"), nftables), id: id, want: Fail, says: "DHCP or DNS", fix: "run ufw route allow in on vs-demo"},
 		{name: "ufw under the iptables backend", on: "ubuntu", cause: ruleset("ufw"), id: id, want: Pass},
 		{name: "ufw seen by a user", on: "ubuntu", cause: all(notRoot, nftables, file("/etc/ufw/ufw.conf", "ENABLED=yes")), id: id, want: Warn, fix: "port 67"},
+		{name: "Docker seen by a user", cause: all(notRoot, nftables, file("/sys/class/net/docker0/mtu", "")), id: id, want: Warn, says: "Docker", fix: "iptables -I FORWARD"},
+		{name: "ufw opened by an earlier fix", on: "ubuntu", id: id, want: Skip, cause: all(notRoot, nftables, file("/etc/ufw/ufw.conf", "ENABLED=yes"),
+			file("/etc/virtshift/journal.json", `{"version": 1, "changes": [{"check": "firewall", "cluster": "demo"}]}`))},
 		{name: "ruleset closed to a user", cause: notRoot, id: id, want: Skip, says: "sudo virtshift preflight"},
 		{name: "zone without DNS", on: "fedora", cause: file("/etc/firewalld/zones/libvirt.xml", `<service name="dhcp"/>`), id: id, want: Fail, fix: "--add-service=dns --permanent"},
 		{name: "no zone", on: "fedora", cause: file("/usr/lib/firewalld/zones/libvirt.xml", ""), id: id, want: Fail, says: "firewall-cmd --reload"},

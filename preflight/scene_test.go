@@ -44,9 +44,8 @@ type scene struct {
 func newScene(t *testing.T, distribution string) *scene {
 	t.Helper()
 	s := &scene{Host: hosts.Load(t, distribution), t: t}
-	spec, err := cluster.Parse(cluster.Input{InstallConfig: cluster.File{Name: "install-config.yaml", Data: []byte(config)}})
-	s.check(err)
-	s.Input = Input{Host: s.Host, Spec: spec}
+	s.Input = Input{Host: s.Host}
+	s.parse("")
 	s.release = cluster.Release{Version: "4.18.0", Major: 4, Minor: 18, Image: releaseRepository + ":4.18.0-x86_64"}
 	s.libvirt = inventory{
 		version:  10_000_000,
@@ -65,6 +64,13 @@ func (s *scene) check(err error) {
 	if err != nil {
 		s.t.Fatal(err)
 	}
+}
+
+// parse reads the scene's config, with more keys at its start.
+func (s *scene) parse(keys string) {
+	var err error
+	s.Spec, err = cluster.Parse(cluster.Input{InstallConfig: cluster.File{Name: "install-config.yaml", Data: []byte("{" + keys + config[1:])}})
+	s.check(err)
 }
 
 func (s *scene) replan() {

@@ -36,12 +36,12 @@ type Mending struct {
 	// Report is the state of the host after Fix. It has no checks after Undo.
 	preflight.Report
 	Changes []HostChange `json:"changes"`
-	// LeftAlone explains each change that Undo did not take back because someone has edited it.
-	LeftAlone []string `json:"leftAlone"`
+	// Notes say what is left for the user to do, such as a file that stays because someone has edited it.
+	Notes []string `json:"notes"`
 }
 
 func newMending() Mending {
-	return Mending{Report: preflight.Report{Checks: []preflight.Result{}}, Changes: []HostChange{}, LeftAlone: []string{}}
+	return Mending{Report: preflight.Report{Checks: []preflight.Result{}}, Changes: []HostChange{}, Notes: []string{}}
 }
 
 // propose adds changes to the result, and reports whether to go on and make them.
@@ -76,8 +76,12 @@ func Fix(ctx context.Context, options Options, mend MendOptions) (Mending, error
 		for _, c := range changes {
 			tried = append(tried, c.Check)
 		}
-		applyErr = errors.Join(applyErr, onHost(ctx, options, func(h host.Host) error { return hostchange.Apply(ctx, h, changes) }))
-		if applyErr == nil {
+		applyErr = errors.Join(applyErr, onHost(ctx, options, func(h host.Host) error {
+			notes, err := hostchange.Apply(ctx, h, changes)
+			m.Notes = append(m.Notes, notes...)
+			return err
+		}))
+		if applyErr == nil && len(m.Notes) == 0 {
 			awaitMended(ctx, options, tried)
 		}
 	}
@@ -120,8 +124,8 @@ func Undo(ctx context.Context, options Options, mend MendOptions) (Mending, erro
 		if proceed, err := m.propose(changes, hostchange.Change.DescribeUndo, mend); !proceed {
 			return err
 		}
-		leftAlone, err := hostchange.Undo(ctx, h, match, true)
-		m.LeftAlone = append(m.LeftAlone, leftAlone...)
+		notes, err := hostchange.Undo(ctx, h, match, true)
+		m.Notes = append(m.Notes, notes...)
 		return err
 	})
 	return m, err
@@ -148,8 +152,8 @@ func (s *session) removeHostDNS(ctx context.Context, plan cluster.Plan) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	leftAlone, err := hostchange.Undo(ctx, s.host, match, false)
-	for _, message := range leftAlone {
+	notes, err := hostchange.Undo(ctx, s.host, match, false)
+	for _, message := range notes {
 		s.events.Progressf(cluster.StepWarning, "host-dns", "", "%s", message)
 	}
 	if err != nil && ctx.Err() == nil {

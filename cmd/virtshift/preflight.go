@@ -70,6 +70,7 @@ func (a *app) fix(ctx context.Context, mend provision.MendOptions) error {
 	}
 	printErr := a.print(mending, func(w io.Writer) {
 		writeChecks(w, mending.Report)
+		writeNotes(w, mending.Notes)
 		switch {
 		case len(mending.Changes) == 0:
 			fmt.Fprintln(w, "There is nothing that --fix can mend.")
@@ -84,20 +85,19 @@ func (a *app) fix(ctx context.Context, mend provision.MendOptions) error {
 
 func (a *app) undo(ctx context.Context, mend provision.MendOptions) error {
 	mending, err := provision.Undo(ctx, a.options(), mend)
-	if err != nil && len(mending.LeftAlone) == 0 {
+	if err != nil && len(mending.Notes) == 0 {
 		return err
 	}
 	return cmp.Or(err, a.print(mending, func(w io.Writer) {
-		for _, message := range mending.LeftAlone {
-			fmt.Fprintln(w, message)
-		}
 		switch {
 		case len(mending.Changes) == 0:
 			fmt.Fprintln(w, "There is nothing to undo.")
 		case mend.DryRun:
 			writeChanges(w, "--undo would make these changes:", mending.Changes)
-		case err == nil:
-			fmt.Fprintf(w, "Took back %s.\n", count(len(mending.Changes)-len(mending.LeftAlone), "change"))
+		case len(mending.Notes) > 0:
+			writeNotes(w, mending.Notes)
+		default:
+			fmt.Fprintf(w, "Took back %s.\n", count(len(mending.Changes), "change"))
 		}
 	}))
 }
@@ -115,6 +115,12 @@ func writeChecks(w io.Writer, report preflight.Report) {
 	}
 	if len(fixable) > 0 {
 		fmt.Fprintf(w, "\n`virtshift preflight --fix` can mend: %s\n", strings.Join(fixable, ", "))
+	}
+}
+
+func writeNotes(w io.Writer, notes []string) {
+	for _, note := range notes {
+		fmt.Fprintln(w, "note:", note)
 	}
 }
 

@@ -11,17 +11,22 @@ import (
 )
 
 // Apply records each change in the journal and then makes it. It goes on past
-// a change that fails, and reports them all.
-func Apply(ctx context.Context, h host.Host, changes []Change) error {
-	return edit(ctx, h, true, func(e *editor) error {
+// a change that fails, and reports them all. A file that is in place but whose
+// daemon could not be told is no failure, and gets a line in notes.
+func Apply(ctx context.Context, h host.Host, changes []Change) (notes []string, err error) {
+	err = edit(ctx, h, true, func(e *editor) error {
 		var errs []error
 		for _, c := range changes {
-			if err := e.apply(ctx, c); err != nil {
+			switch err := e.apply(ctx, c); {
+			case errors.Is(err, errUntold):
+				notes = append(notes, err.Error())
+			case err != nil:
 				errs = append(errs, fmt.Errorf("mending %s: %w", c.Check, err))
 			}
 		}
 		return errors.Join(errs...)
 	})
+	return notes, err
 }
 
 func (e *editor) apply(ctx context.Context, c Change) error {
@@ -47,12 +52,22 @@ func (e *editor) apply(ctx context.Context, c Change) error {
 	if err := e.save(ctx); err != nil {
 		return err
 	}
-	if c.File != nil {
-		if err := e.put(ctx, c.File); err != nil {
-			return err
-		}
+	if c.File == nil {
+		return e.run(ctx, c.Do...)
 	}
-	return e.run(ctx, c.Do...)
+	if err := e.put(ctx, c.File); err != nil {
+		return err
+	}
+	return untold(c.File, e.run(ctx, c.Do...))
+}
+
+var errUntold = errors.New("restart the service that reads it yourself")
+
+func untold(file *File, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("the change to %s is not in effect yet (%w); %w", file.Path, err, errUntold)
 }
 
 // prepare notes what undoing the file will need to know.

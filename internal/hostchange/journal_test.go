@@ -49,6 +49,11 @@ func read(t *testing.T, path string) string {
 	return string(data)
 }
 
+func apply(t *testing.T, h host.Host, changes []Change) error {
+	_, err := Apply(t.Context(), h, changes)
+	return err
+}
+
 func undoAll(t *testing.T) []string {
 	t.Helper()
 	leftAlone, err := Undo(t.Context(), host.Local{}, everything, false)
@@ -71,7 +76,7 @@ func TestUndoRestoresEveryByte(t *testing.T) {
 		check(t, os.WriteFile(dir+"/hosts", []byte(hosts), 0o640))
 		before := state(t, dir)
 		for range 2 {
-			check(t, Apply(t.Context(), host.Local{}, sample(dir)))
+			check(t, apply(t, host.Local{}, sample(dir)))
 		}
 		if got := read(t, dir+"/hosts"); strings.Count("\n"+got, "\n"+block) != 1 || read(t, dir+"/new/deep/a.conf") != "a\n" {
 			t.Errorf("after applying twice: %s", state(t, dir))
@@ -105,7 +110,7 @@ func TestAnInterruptedFixCanBeUndone(t *testing.T) {
 	check(t, os.WriteFile(dir+"/hosts", []byte("127.0.0.1 localhost"), 0o644))
 	before := state(t, dir)
 	for commands, done := 0, false; !done; commands++ {
-		done = Apply(t.Context(), &dying{left: commands}, sample(dir)) == nil
+		done = apply(t, &dying{left: commands}, sample(dir)) == nil
 		undoAll(t)
 		if after := state(t, dir); after != before {
 			t.Fatalf("killed after %d commands, then undone:\n%s", commands, after)
@@ -116,10 +121,10 @@ func TestAnInterruptedFixCanBeUndone(t *testing.T) {
 func TestOtherPeoplesEditsSurvive(t *testing.T) {
 	dir := scratch(t)
 	check(t, os.WriteFile(dir+"/hosts", []byte("first"), 0o644))
-	check(t, Apply(t.Context(), host.Local{}, sample(dir)))
+	check(t, apply(t, host.Local{}, sample(dir)))
 	sandbox.Current().Sh(t, "cd "+dir+"; echo later >> hosts; echo mine >> new/deep/a.conf")
 
-	if err := Apply(t.Context(), host.Local{}, sample(dir)[:1]); !errors.Is(err, errEdited) {
+	if err := apply(t, host.Local{}, sample(dir)[:1]); !errors.Is(err, errEdited) {
 		t.Errorf("fixing over an edited file gives %v", err)
 	}
 	if left := undoAll(t); len(left) != 1 || !strings.Contains(left[0], "a.conf has been changed") {
@@ -136,7 +141,7 @@ func TestAnEditedBlockStaysUntilRemovedByHand(t *testing.T) {
 	dir := scratch(t)
 	hosts := sample(dir)[2]
 	check(t, os.WriteFile(dir+"/hosts", []byte("first\n"), 0o644))
-	check(t, Apply(t.Context(), host.Local{}, []Change{hosts}))
+	check(t, apply(t, host.Local{}, []Change{hosts}))
 	sandbox.Current().Must(t, "sed", "-i", "s/api/api mine/", dir+"/hosts")
 	if left := undoAll(t); len(left) != 1 || !strings.Contains(read(t, dir+"/hosts"), "mine") {
 		t.Errorf("left alone: %q", left)
@@ -150,8 +155,19 @@ func TestAnEditedBlockStaysUntilRemovedByHand(t *testing.T) {
 func TestAFileThatIsNotOursIsNotOverwritten(t *testing.T) {
 	path := scratch(t) + "/theirs.conf"
 	check(t, os.WriteFile(path, []byte("theirs"), 0o644))
-	if err := Apply(t.Context(), host.Local{}, []Change{{File: &File{Path: path, Content: "ours"}}}); err == nil || read(t, path) != "theirs" {
+	if err := apply(t, host.Local{}, []Change{{File: &File{Path: path, Content: "ours"}}}); err == nil || read(t, path) != "theirs" {
 		t.Errorf("got %v and %q", err, read(t, path))
+	}
+}
+
+func TestADaemonThatCannotBeToldIsOnlyANote(t *testing.T) {
+	path, reload := scratch(t)+"/ours.conf", []Command{{"false"}}
+	notes, err := Apply(t.Context(), host.Local{}, []Change{{File: &File{Path: path, Content: "ours"}, Do: reload, Undo: reload}})
+	if err != nil || len(notes) != 1 || read(t, path) != "ours" {
+		t.Errorf("got %q and %v", notes, err)
+	}
+	if notes := undoAll(t); len(notes) != 1 || !strings.Contains(notes[0], "restart the service") {
+		t.Errorf("undoing gives %q", notes)
 	}
 }
 

@@ -1,6 +1,7 @@
 package hostchange
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,9 +15,9 @@ import (
 var errEdited = errors.New("has been changed since virtshift wrote it, and is left alone")
 
 // Undo takes back the journal's changes that match, newest first. A change
-// that someone has edited since stays, and gets a line in leftAlone. Unless
+// that someone has edited since stays, and gets a line in notes. Unless
 // mayPrompt is set, sudo fails where it would ask for a password.
-func Undo(ctx context.Context, h host.Host, match func(Change) bool, mayPrompt bool) (leftAlone []string, err error) {
+func Undo(ctx context.Context, h host.Host, match func(Change) bool, mayPrompt bool) (notes []string, err error) {
 	err = edit(ctx, h, mayPrompt, func(e *editor) error {
 		var errs []error
 		for _, c := range slices.Backward(slices.Clone(e.Changes)) {
@@ -24,31 +25,29 @@ func Undo(ctx context.Context, h host.Host, match func(Change) bool, mayPrompt b
 				continue
 			}
 			switch err := e.undo(ctx, c); {
-			case errors.Is(err, errEdited):
-				leftAlone = append(leftAlone, err.Error())
+			case errors.Is(err, errEdited), errors.Is(err, errUntold):
+				notes = append(notes, err.Error())
 			case err != nil:
 				errs = append(errs, fmt.Errorf("undoing the fix for %s: %w", c.Check, err))
 			}
 		}
 		return errors.Join(errs...)
 	})
-	return leftAlone, err
+	return notes, err
 }
 
 func (e *editor) undo(ctx context.Context, c Change) error {
 	if err := e.removeTraces(ctx, c); err != nil {
 		return err
 	}
+	var undoErr error
 	if c.UndoIf == nil || e.run(ctx, c.UndoIf) == nil {
-		if err := e.run(ctx, c.Undo...); err != nil {
-			if c.File == nil {
-				return err
-			}
-			// The file is gone, so a daemon that cannot be told is no reason to keep the entry.
-			return errors.Join(err, e.forget(ctx, c))
-		}
+		undoErr = e.run(ctx, c.Undo...)
 	}
-	return e.forget(ctx, c)
+	if undoErr != nil && (c.File == nil || ctx.Err() != nil) {
+		return undoErr
+	}
+	return cmp.Or(e.forget(ctx, c), untold(c.File, undoErr))
 }
 
 // removeTraces removes the change's file or rules, if they are there.
