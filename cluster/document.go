@@ -11,6 +11,9 @@ import (
 // MaxYAMLBytes is the largest YAML file that is read, before and after its aliases are expanded.
 const MaxYAMLBytes = 1 << 20
 
+// maxProblems keeps a file of the wrong kind from flooding the terminal.
+const maxProblems = 100
+
 // document is one YAML file being read, with the problems found in it so far.
 type document struct {
 	name string
@@ -82,12 +85,16 @@ func invalid(files ...[]problem) error {
 			lines = append(lines, p.text)
 		}
 	}
-	switch len(lines) {
+	count := len(lines)
+	if count > maxProblems {
+		lines = append(lines[:maxProblems], fmt.Sprintf("and %d more", count-maxProblems))
+	}
+	switch count {
 	case 0:
 		return nil
 	case 1:
 		return Invalidf("%s", lines[0])
 	default:
-		return Invalidf("%d problems in the configuration:\n  %s", len(lines), strings.Join(lines, "\n  "))
+		return Invalidf("%d problems in the configuration:\n  %s", count, strings.Join(lines, "\n  "))
 	}
 }

@@ -41,7 +41,7 @@ func (f field) is(kind yaml.Kind) bool { return f.isSet() && f.node.Kind == kind
 func (f field) keys() []*yaml.Node {
 	if !f.is(yaml.MappingNode) {
 		if f.isSet() {
-			f.fail("is not a mapping; write its fields as indented key: value lines, with no dash before them")
+			f.fail("is not a mapping; write key: value lines under it, or {}")
 		}
 		return nil
 	}
@@ -55,6 +55,9 @@ func (f field) keys() []*yaml.Node {
 func (f field) get(key string) field {
 	d := f.document
 	child := f.child(key, f.line)
+	if f.isSet() && !f.is(yaml.MappingNode) {
+		f.fail("is not a mapping; write its keys, such as %s, as key: value lines with no dash before them", key)
+	}
 	if f.is(yaml.MappingNode) && !slices.Contains(d.asked[f.node], key) {
 		if d.asked[f.node] == nil {
 			d.mappings = append(d.mappings, f)

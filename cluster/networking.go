@@ -140,21 +140,22 @@ func (p *parser) checkMachineNetwork(network subnet) {
 	}
 }
 
-// findOverlaps blames the first of two networks that the user wrote down.
+// findOverlaps needs one pass: subnets overlap only by nesting, and in order each follows the one that holds it.
 func (p *parser) findOverlaps(networks []subnet) {
-	for i, network := range networks {
-		for _, other := range networks[i+1:] {
-			if !network.Overlaps(other.Prefix) {
-				continue
-			}
-			if !network.from.isSet() {
-				network, other = other, network
-			}
-			f := network.from
-			text := f.describe("overlaps %s, %s; choose subnets that are apart", other.from.path, other.Prefix)
-			p.spec.source.overlaps = append(p.spec.source.overlaps, f.document.locate(f.line, f.path, text))
-			break
+	slices.SortStableFunc(networks, func(a, b subnet) int { return a.Compare(b.Prefix) })
+	var outer subnet
+	for _, network := range networks {
+		if !outer.Overlaps(network.Prefix) {
+			outer = network
+			continue
 		}
+		// Of a default and what the user wrote, the second is to blame.
+		culprit, other := network.from, outer
+		if !culprit.isSet() {
+			culprit, other = outer.from, network
+		}
+		text := culprit.describe("overlaps %s, %s; choose subnets that are apart", other.from.path, other.Prefix)
+		p.spec.source.overlaps = append(p.spec.source.overlaps, p.config.document.locate(culprit.line, culprit.path, text))
 	}
 }
 

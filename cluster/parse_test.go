@@ -129,6 +129,8 @@ func TestOverlapsAreLeftToTheCaller(t *testing.T) {
 	contains(t, fmt.Sprint(parse(t, config, "").Overlaps()), want)
 	contains(t, refusal(t, config+"fips: maybe", ""), want)
 	contains(t, fmt.Sprint(parse(t, minimal+"networking: {machineCIDR: 100.64.1.0/24}", "").Overlaps()), "overlaps OVN's join subnet")
+	wide := parse(t, minimal+"networking: {machineCIDR: 10.0.0.0/8, serviceCIDR: 10.200.0.0/16}", "")
+	contains(t, fmt.Sprint(wide.Overlaps()), `machineCIDR: "10.0.0.0/8" overlaps networking.clusterNetwork`, `"10.200.0.0/16" overlaps networking.machineCIDR`)
 	if err := parse(t, minimal, "").Overlaps(); err != nil {
 		t.Error(err)
 	}

@@ -34,6 +34,12 @@ worker:
   virtshift.yaml:4: worker.memory: "8192" is ambiguous without a unit; write a size such as 16GiB or 16384MiB`)
 }
 
+func TestAFloodOfProblemsIsCut(t *testing.T) {
+	message := refusal(t, minimal, "skipChecks:\n"+strings.Repeat("- x\n", 150))
+	contains(t, message, "150 problems", "skipChecks[99]", "and 50 more")
+	equal(t, "lines", strings.Count(message, "\n"), 101)
+}
+
 // only checks that one mistake gives one problem.
 func only(t *testing.T, message, want string) {
 	t.Helper()
@@ -112,6 +118,7 @@ func TestSettingsRefusals(t *testing.T) {
 		{"image: {source: 'ftp://mirror.test/a.qcow2'}", "is not an http or https URL"},
 		{"image: {source: a.qcow2, sha256: abc}", "is not a SHA-256 digest"},
 		{"image: {sha256: " + strings.Repeat("a", 64) + "}", "image.source: is required"},
+		{"image: a.qcow2", `image: "a.qcow2" is not a mapping; write its keys, such as source,`},
 		{"skipChecks: [memroy]", `skipChecks[0]: "memroy" is not a check; did you mean "memory"?`},
 		{`storagePath: "/a\n/b"`, "holds a newline"},
 	} {

@@ -170,9 +170,10 @@ func TestInstallersErrorIsShownWithoutSecrets(t *testing.T) {
 		t.Errorf("leaked: %v", err)
 	}
 
-	crashing := &Installer{Path: script(t, `echo level=info msg=noise >&2; echo level=fatal msg=crashed >&2; grep pullSecret "$4/install-config.yaml" >&2; exit 1`)}
+	spec, plan = planned(t, oldConfig+"sshKey: something-pasted-by-mistake")
+	crashing := &Installer{Path: script(t, `echo level=info msg=noise >&2; echo level=fatal msg=crashed >&2; grep -e pullSecret -e pasted "$4/install-config.yaml" >&2; exit 1`)}
 	_, err = crashing.Generate(t.Context(), spec, plan, t.TempDir())
-	if text := err.Error(); errors.Is(err, cluster.ErrInvalid) || !strings.Contains(text, "crashed") || strings.Contains(text, "noise") || strings.Contains(text, "dXNlcjpwYXNz") {
+	if text := err.Error(); errors.Is(err, cluster.ErrInvalid) || !strings.Contains(text, "crashed") || strings.Contains(text, "noise") || strings.Contains(text, "dXNlcjpwYXNz") || strings.Contains(text, "pasted") {
 		t.Errorf("got %v", err)
 	}
 }
