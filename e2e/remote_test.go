@@ -86,7 +86,7 @@ func TestEnvStartsOneProxyAndDownEndsIt(t *testing.T) {
 
 	laptop.must("down", "far", "--yes")
 	if _, err := os.Stat(kubeconfig); err == nil {
-		t.Errorf("down left %s", kubeconfig)
+		t.Fatalf("down left %s", kubeconfig)
 	}
 	h.eventually("the proxy ends", func() bool { return !strings.Contains(h.Must(t, "ps", "-eo", "args"), "proxy --cluster far") })
 }
