@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/fixtures/artifact"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 )
 
@@ -146,6 +147,7 @@ func TestLifeOfACluster(t *testing.T) {
 	}
 	step("up rides out API restarts, expired watches and conflicts", upThroughTrouble)
 	step("restore undoes a write and a scale", saveChangeAndRestore)
+	step("the example for Go tests reuses and resets it", runExample)
 	step("scale up and down", scaleUpAndDown)
 	step("stop and start across a libvirtd restart", stopAndStart)
 	step("down with the directory deleted", func(c labCluster) {
@@ -191,6 +193,14 @@ func saveChangeAndRestore(c labCluster) {
 			c.t.Errorf("the clock of %s says %s, and ours went from %s to %s", node, time.Unix(seconds, 0), before, time.Now())
 		}
 	}
+}
+
+func runExample(c labCluster) {
+	example, err := artifact.Program("clustertest/example")
+	c.check(err)
+	c.kubectl("create", "configmap", "later", "-n", "kube-system")
+	c.expectEqual("the example's output", c.Must(c.t, example, c.dir), "master-0"+labDomain+"\nworker-0"+labDomain)
+	c.expectEqual("the later ConfigMap", c.kubectl("get", "configmap", "later", "-n", "kube-system", "--ignore-not-found"), "")
 }
 
 func scaleUpAndDown(c labCluster) {

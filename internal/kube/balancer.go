@@ -33,7 +33,7 @@ type balancer struct {
 }
 
 type server struct {
-	node      string
+	node      cluster.Node
 	transport *http.Transport
 }
 
@@ -44,7 +44,7 @@ func newBalancer(config *rest.Config, nodes []cluster.Node, dial Dialer) (*balan
 	}
 	b := &balancer{url: strings.TrimSuffix(config.Host, "/")}
 	for _, node := range nodes {
-		b.servers = append(b.servers, &server{node: node.Name, transport: &http.Transport{
+		b.servers = append(b.servers, &server{node: node, transport: &http.Transport{
 			TLSClientConfig: tlsConfig.Clone(), TLSHandshakeTimeout: probeTimeout,
 			ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout},
 			// HTTP/2 carries every request on one connection; this keeps a burst from opening several.
@@ -109,7 +109,7 @@ func (b *balancer) elect(ctx context.Context) (*server, error) {
 		if vote.answered {
 			unready = server
 		}
-		failures[vote.index] = fmt.Errorf("%s: %w", server.node, vote.err)
+		failures[vote.index] = fmt.Errorf("%s: %w", server.node.Name, vote.err)
 	}
 	return unready, noServer{errors.Join(failures...)}
 }

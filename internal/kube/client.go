@@ -3,9 +3,12 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
+	"net/http"
+	"net/url"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -20,6 +23,7 @@ type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 // Client is safe for concurrent use.
 type Client struct {
 	config   *rest.Config
+	dial     Dialer
 	balancer *balancer
 	dynamic  dynamic.Interface
 }
@@ -35,6 +39,7 @@ func New(kubeconfig []byte, nodes []cluster.Node, dial Dialer) (*Client, error) 
 	if err != nil {
 		return nil, cluster.Invalidf("reading auth/kubeconfig: %w", err)
 	}
+	original := rest.CopyConfig(config)
 	config.TLSClientConfig, config.Transport, config.Proxy = rest.TLSClientConfig{}, balancer, nil
 	config.UserAgent, config.WarningHandler = "virtshift", rest.NoWarnings{}
 	config.QPS = -1 // The default of 5 a second would slow the approval of many workers.
@@ -42,11 +47,26 @@ func New(kubeconfig []byte, nodes []cluster.Node, dial Dialer) (*Client, error) 
 	if err != nil {
 		return nil, fmt.Errorf("making the API client: %w", err)
 	}
-	return &Client{config: config, balancer: balancer, dynamic: client}, nil
+	return &Client{config: original, dial: dial, balancer: balancer, dynamic: client}, nil
 }
 
-// Config is for callers with clients of their own.
-func (c *Client) Config() *rest.Config { return rest.CopyConfig(c.config) }
+// Config is for callers with clients of their own. It names a server that is
+// ready now, by address, because exec and port forwarding take no transport of ours.
+func (c *Client) Config(ctx context.Context) (*rest.Config, error) {
+	server, err := c.balancer.elect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	config := rest.CopyConfig(c.config)
+	address, err := url.Parse(config.Host)
+	if err != nil {
+		return nil, err
+	}
+	config.ServerName = cmp.Or(config.ServerName, address.Hostname())
+	config.Host = "https://" + net.JoinHostPort(server.node.IP.String(), cmp.Or(address.Port(), "443"))
+	config.Dial, config.Proxy = c.dial, func(*http.Request) (*url.URL, error) { return nil, nil }
+	return config, nil
+}
 
 // Close drops the connections that are not in use.
 func (c *Client) Close() { c.balancer.close() }
@@ -57,5 +77,5 @@ func (c *Client) Ready(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return server.node, nil
+	return server.node.Name, nil
 }

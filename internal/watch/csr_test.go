@@ -102,13 +102,15 @@ func (r *rig) submit(name string, request request) {
 // causeConflicts puts a proxy before the server that edits a request just ahead of each of the first approvals.
 func (r *rig) causeConflicts(count int32) (conflicts *atomic.Int32) {
 	r.t.Helper()
-	transport, err := rest.TransportFor(r.api.Client.Config())
+	config, err := r.api.Client.Config(r.ctx)
+	r.check(err)
+	transport, err := rest.TransportFor(config)
 	r.check(err)
 	conflicts = new(atomic.Int32)
 	proxy := httptest.NewUnstartedServer(&httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1,
 		Rewrite: func(request *httputil.ProxyRequest) {
-			request.SetURL(&url.URL{Scheme: "https", Host: "api." + domain + ":6443"})
+			request.SetURL(&url.URL{Scheme: "https", Host: "192.168.126.11:6443"})
 			if path, approval := strings.CutSuffix(request.In.URL.Path, "/approval"); approval && conflicts.Load() < count {
 				_ = r.Admin.Patch(r.ctx, path, fmt.Sprintf(`{"metadata": {"annotations": {"edit": "%d"}}}`, conflicts.Load()))
 			}

@@ -1,0 +1,79 @@
+package record
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"libvirt.org/go/libvirtxml"
+)
+
+// sample is the stored network of a format version, with replacements made in its text.
+func sample(t *testing.T, version int, replacements ...string) *libvirtxml.Network {
+	t.Helper()
+	text, err := os.ReadFile(fmt.Sprintf("testdata/format-%d.xml", version))
+	network := new(libvirtxml.Network)
+	if err := errors.Join(err, network.Unmarshal(strings.NewReplacer(replacements...).Replace(string(text)))); err != nil {
+		t.Fatal(err)
+	}
+	return network
+}
+
+func TestEveryFormatOpens(t *testing.T) {
+	for version := 1; version <= formatVersion; version++ {
+		rec, err := Decode(sample(t, version))
+		if err != nil {
+			t.Fatal(err)
+		}
+		// Domains are found by this UUID alone, so how it is derived is part of the format.
+		got := fmt.Sprintln(rec.Domain("master-0").UUID, rec.Path(rec.Snapshots[0].Nodes[0].Memory), len(rec.Plan.Records))
+		if want := "a23168c7-cddf-5d16-8d36-47a7d553885d /var/lib/libvirt/images/demo-4dc70954/master-0.memory 7\n"; got != want {
+			t.Errorf("format %d: got %s, want %s", version, got, want)
+		}
+	}
+}
+
+func TestRewritingLosesNothing(t *testing.T) {
+	network := sample(t, formatVersion)
+	content := func() (value any) {
+		stored, _, _ := find(network)
+		if err := json.Unmarshal([]byte(stored.JSON), &value); err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+	before := content()
+	rec, err := Decode(network)
+	if err := errors.Join(err, rec.Stamp(network)); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(before, content()); diff != "" || !strings.Contains(network.Metadata.XML, ">kept</other:note>") {
+		t.Errorf("(-stored +rewritten):\n%s\n%s", diff, network.Metadata.XML)
+	}
+
+	rec.Dir = "/a</virtshift:cluster>&\n]]>"
+	if err := rec.Stamp(network); err != nil {
+		t.Fatal(err)
+	}
+	if again, err := Decode(network); err != nil || again.Dir != rec.Dir {
+		t.Errorf("a directory with markup in its name came back as %+v, %v", again, err)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for want, replacement := range map[string][]string{
+		"format version 2 and this release reads up to 1": {`version="1"`, `version="2"`},
+		"is damaged":                {`"stage":`, `"stage"`},
+		"names no IPv4 subnet":      {`"cidr"`, `"range"`},
+		"though it is a copy":       {"<uuid>4", "<uuid>5"},
+		"demo was not made by virt": {"github.com/virtshift", "example.test/virtshift"},
+	} {
+		if _, err := Decode(sample(t, 1, replacement...)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
