@@ -217,6 +217,8 @@ func scaleUpAndDown(c labCluster) {
 }
 
 func stopAndStart(c labCluster) {
+	// A kubelet whose certificates have expired asks for new ones, as does one that has none.
+	c.must("ssh", "--dir", c.dir, "worker-0", "--", "sudo", "rm", "-r", "/var/lib/kubelet/pki")
 	stop := c.must("stop", "demo")
 	if worker, master := strings.Index(stop.Stderr, "worker-0: shut down"), strings.Index(stop.Stderr, "master-0: shutting down"); worker < 0 || master < worker || strings.Contains(stop.Stderr, "forced") {
 		c.t.Fatalf("the worker did not shut down by itself before the master was asked: %s", stop)
@@ -228,7 +230,7 @@ func stopAndStart(c labCluster) {
 	c.must("list").expect(0, "stopped")
 	c.run("wait", "demo").expect(4, "stopped")
 
-	expectNoCause(c.must("start", "demo", "-o", "json"))
+	expectNoCause(c.must("start", "demo", "-o", "json").expect(0, "approved the client", "approved the serving"))
 	c.expectNodes("master-0", "worker-0")
 	boot := c.must("ssh", "--dir", c.dir, "worker-0", "--", "cat", "/proc/sys/kernel/random/boot_id").Stdout
 	c.expectEqual("the boot that is Ready", c.kubectl("get", "node", "worker-0"+labDomain, "-o", "jsonpath={.status.nodeInfo.bootID}"), strings.TrimSpace(boot))

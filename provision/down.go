@@ -112,6 +112,7 @@ func (s *session) remove(ctx context.Context) (kept []string, err error) {
 		func() error { s.removeQEMULogs(ctx, nodes); return nil },
 		func() error { return s.libvirt.StopNetwork(ctx, s.rec.Network()) },
 		func() error { return s.removeHostDNS(ctx, s.rec.Plan) },
+		s.removeProxy,
 		func() error {
 			if !s.ownsAssets() {
 				return nil
