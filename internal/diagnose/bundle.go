@@ -31,6 +31,8 @@ type Manifest struct {
 	Format  int    `json:"format"`
 	Cluster string `json:"cluster"`
 	Facts   []Fact `json:"facts"`
+	// FirstBoot lists the nodes whose consoles begin with their disk's first boot.
+	FirstBoot []string `json:"firstBoot,omitempty"`
 }
 
 // readSpecial reads those files of an archive that are not logs.
@@ -55,13 +57,17 @@ func (r *reading) readManifest(entry string, in io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", ManifestFile, err)
 	}
-	r.bundle = path.Dir(entry)
+	r.bundle, r.firstBoot = path.Dir(entry), manifest.FirstBoot
 	r.analyzer.Log(LogOptions{}).Report(manifest.Facts...)
 	return nil
 }
 
-func (r *reading) isConsole(entry string) bool {
-	return r.bundle != "" && path.Dir(entry) == path.Join(r.bundle, ConsoleDir)
+func (r *reading) logOptions(label, entry string) LogOptions {
+	if r.bundle == "" || path.Dir(entry) != path.Join(r.bundle, ConsoleDir) {
+		return LogOptions{Name: label}
+	}
+	node := strings.TrimSuffix(path.Base(entry), ".log")
+	return LogOptions{Name: label, Node: node, Console: true, FirstBoot: slices.Contains(r.firstBoot, node)}
 }
 
 // isNoEvidence is true of the configuration in a bundle: its scripts and alert

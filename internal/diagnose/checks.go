@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// firstSeconds is how long DHCP may take after the kernel starts.
-	firstSeconds = 30 * time.Second
+	// dhcpTime is how long DHCP may take after the kernel starts.
+	dhcpTime = 30 * time.Second
 	// Ignition backs off from 200 ms to 5 s, so these are 6 s and 7 minutes.
 	firstAttempts      = 6
 	reasonableAttempts = 90
@@ -21,7 +21,10 @@ const (
 
 func pastFirstSeconds(l *line) bool {
 	if uptime, known := l.uptime(); known {
-		return uptime >= firstSeconds || !l.has("lookup ")
+		return uptime >= dhcpTime
+	}
+	if stamp, known := l.timeOfDay(); known && l.log.bootedAt > 0 {
+		return (stamp - l.log.bootedAt).Abs() >= dhcpTime
 	}
 	return !l.has("get error") || l.log.attempt == 0 || l.log.attempt > firstAttempts
 }
@@ -111,7 +114,8 @@ func registryWasFound(l *line) bool { return !l.log.lookupFailed }
 
 func dialsOutside(l *line) bool {
 	host := urlHost(l)
-	isAPI := isAPIName(host) && bytes.HasSuffix(host, []byte(":6443"))
+	// oc leaves out the name that it dialled.
+	isAPI := isAPIName(host) && bytes.HasSuffix(host, []byte(":6443")) || l.has("to the server: dial tcp") && l.has(":6443") && !l.has("tcp 127.") && !l.has("[::1]")
 	if !isAPI && !bytes.HasPrefix(host, []byte("api-int.")) && !bytes.Contains(host, []byte(".apps.")) {
 		return false
 	}
@@ -134,6 +138,17 @@ func imageName(l *line) []byte {
 		}
 	}
 	return nil
+}
+
+// printsImageID is true of the one line that a quiet pull prints when it works.
+func printsImageID(l *line) bool {
+	id := l.wordAfter("]: ")
+	return len(id) == 64 && len(bytes.Trim(id, "0123456789abcdef")) == 0
+}
+
+func showsHours(l *line) bool {
+	age := ageIn(strings.Fields(string(l.text)))
+	return age >= time.Hour && age != unknownAge
 }
 
 func nodeName(l *line) []byte {

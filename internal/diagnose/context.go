@@ -21,6 +21,8 @@ type logContext struct {
 	lookupFailed bool
 	// waitingSince is the time of day at which the present wait for the API first failed.
 	waitingSince time.Duration
+	// bootedAt is the time of day of a journal's first line.
+	bootedAt time.Duration
 	// expectsNetwork is true between "machineNetwork:" and its "cidr:".
 	expectsNetwork bool
 
@@ -35,7 +37,7 @@ func contextCues() []cue {
 			l.log.fetchesWorker = l.has("/config/") && !l.has("/config/master")
 		}},
 		{says("get result:|get error"), func(l *line) { l.log.turnedAway = l.has("internal server error") }},
-		{says("] linux version |seabios (version"), noteBoot},
+		{says("] linux version |kernel: linux version |seabios (version"), noteBoot},
 		{says("ignition[|ignition (|ignition 2.|ignition v|ignition finished|ignition.firstboot|(this boot)"), func(l *line) { l.log.sawIgnition = true }},
 		{says("waiting up to "), func(l *line) { l.log.waitingSince = 0 }},
 		{says("docker://|pinging |unable to pull"), func(l *line) { l.log.lookupFailed = l.has("tcp: lookup ") }},
@@ -52,6 +54,9 @@ func contextCues() []cue {
 func noteBoot(l *line) {
 	g := l.log
 	g.logContext = logContext{sawKernel: true, sawIgnition: g.sawIgnition}
+	if l.has("kernel: linux version ") {
+		g.bootedAt, _ = l.timeOfDay()
+	}
 	if g.options.Console {
 		g.analyzer.drop(func(s *sighting) bool { return s.log == g })
 	}

@@ -34,7 +34,7 @@ func (a *Analyzer) finding(r *rule, severity cluster.Severity, counted, supporti
 		for _, subject := range s.subjects {
 			subjects = appendNew(subjects, a.clean(subject, nil))
 		}
-		nodes = appendNew(nodes, s.log.options.Node)
+		nodes = appendNew(nodes, a.clean(s.log.options.Node, nil))
 		if s.signal.fact == WorkerAbsent && a.cluster != "" {
 			nodes = appendNew(nodes, s.subjects[0])
 		}

@@ -41,7 +41,8 @@ type reading struct {
 	// buffers has one reader for each depth, to be shared by an archive's files.
 	buffers [maxNesting + 1]*bufio.Reader
 	// bundle is the directory of the virtshift bundle that is being read, if any.
-	bundle string
+	bundle    string
+	firstBoot []string
 }
 
 // read takes in a stream, which is the file called entry if it is in an archive.
@@ -111,7 +112,7 @@ func (r *reading) readText(label, entry string, in io.Reader, head []byte) error
 	if handled, err := r.readSpecial(label, entry, in); handled {
 		return err
 	}
-	log := r.analyzer.Log(LogOptions{Name: label, Console: r.isConsole(entry)})
+	log := r.analyzer.Log(r.logOptions(label, entry))
 	_, err := io.Copy(log, in)
 	return errors.Join(err, log.Close())
 }

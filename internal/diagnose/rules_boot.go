@@ -68,9 +68,9 @@ var bootRules = []rule{
 		explains: stallsAnd("no-dhcp-lease"),
 		signals: []signal{
 			{line: says("kernel panic -|kernel panic:|unable to mount root fs|no bootable device|not a bootable disk|no bootable option|" +
-				"grub rescue>|you need to load the kernel first")},
+				"could not read the boot disk|grub rescue>|you need to load the kernel first")},
 			{line: says("entering emergency mode|you are in emergency mode")},
-			{line: says("reason=crashed|shut off (crashed)|shut off (failed)|crashed (panicked)|stopped crashed|stopped failed")},
+			{line: says("reason=crashed|shut off (crashed)|shut off (failed)|crashed (panicked)|stopped crashed|stopped: crashed|stopped (crashed)|stopped failed")},
 			{line: says("terminating on signal", "qemu").unless("libvirtd|virtqemud")},
 			{line: says("qemu unexpectedly closed the monitor|process exited while connecting to monitor")},
 			{fact: DomainCrashed, about: "QEMU died, or paused the domain on an error"},

@@ -38,7 +38,7 @@ var bootstrapRules = []rule{
 				unless(optionalImages + "|context canceled").when(registryWasFound), subject: imageName, grace: 3 * time.Second},
 			{line: says("imagepullbackoff|errimagepull", "openshift-|quay.io/").unless(optionalImages), subject: imageName, grace: time.Minute},
 		},
-		recovery: []phrase{imagePulled, bootstrapped, installed},
+		recovery: []phrase{imagePulled, says("release-image-download.sh").when(printsImageID), bootstrapped, installed},
 	},
 	{
 		id:       "node-hostname",

@@ -42,6 +42,7 @@ var clusterRules = []rule{
 				subject: operatorName, repeats: never, atTimeout: true, needsWorkers: true,
 			},
 			{line: says("error while reconciling|unable to apply ", "cluster operator", "degraded").when(namesCoreOperator), subject: operatorName},
+			{line: says("unable to apply |still updating", "cluster operator").when(showsHours), subject: operatorName, about: "`oc get clusterversion` has waited an hour for an operator"},
 			{line: says("waiting for openshift-console url|% complete, waiting on", "deadline exceeded|failed to initialize"), needsWorkers: true},
 			{line: says("reporting degraded status on sync|pool is degraded|marking degraded due to")},
 			{fact: OperatorDegraded, atTimeout: true, early: true, about: "a ClusterOperator or MachineConfigPool is degraded"},

@@ -77,7 +77,7 @@ var hostRules = []rule{
 		signals: []signal{
 			{line: says("can't load ", "qemu|fw_cfg|.ign"), subject: after("can't load ")},
 			{line: says("permission denied", "could not open|could not reopen|failed to open|unable to open|cannot access|cannot read",
-				"qemu|virerror|/libvirt/|.qcow2|storage file|backing file").unless("/dev/kvm|-sock|/dev/net/tun")},
+				"qemu|virerror|/libvirt/|.qcow2|.img'|.ign|storage file|backing file").unless("/dev/kvm|-sock|/dev/net/tun")},
 			{line: says(`apparmor="denied"`, `profile="libvirt-`, ".ign|.qcow2|/images/"), subject: after(` name="`)},
 			{line: says("avc:  denied|avc: denied", `comm="qemu`, ".ign|.qcow2").unless("permissive=1"), subject: after(` name="`)},
 		},

@@ -34,10 +34,11 @@ var networkRules = []rule{
 			{line: says("no dhcpoffers received|no lease, failing|no lease, forking|no dhcp lease|no ipv4 lease|no lease for|"+
 				"couldn't retrieve ip address of domain|mine vm's ip address|no address available", "dhcp|lease|ip address"), grace: 5 * time.Minute},
 			{line: says("dhcp4 (", "request timed out|-> timeout|-> fail"), grace: 5 * time.Minute},
+			{line: says("expiry time", "mac address"), grace: 5 * time.Minute, about: "`virsh net-dhcp-leases` lists nothing"},
 			{fact: LeaseUnanswered, grace: 20 * time.Second, atTimeout: true, about: "a node asks for a lease, gets none, and does not answer at its address"},
 			{fact: GuestSilent, grace: 10 * time.Minute, atTimeout: true, about: "a node that should be booting has not asked for a lease"},
 		},
-		recovery: []phrase{leaseTaken, answered, imagePulled, apiUp, bootstrapped, installed},
+		recovery: []phrase{leaseTaken, says(" ipv4  | ipv4 1", "52:54:"), answered, imagePulled, apiUp, bootstrapped, installed},
 	},
 	{
 		id:       "guest-dns",
@@ -51,7 +52,7 @@ var networkRules = []rule{
 			{line: says("on [::1]:53", "no such host").unless(fromHost).when(pastFirstSeconds), subject: after("lookup ")},
 			{line: says("lookup ", "i/o timeout|server misbehaving|connection refused|no route to host|network is unreachable|temporary failure|try again").
 				unless(fromHost + "|" + inCluster).when(lookupFailedLate), subject: after("lookup ")},
-			{line: says("no such host", fromRegistry).when(pastFirstSeconds), subject: after("lookup ")},
+			{line: says("no such host", fromRegistry+"|lookup quay.io|lookup registry.|lookup cdn").unless(inCluster).when(pastFirstSeconds), subject: after("lookup ")},
 			{fact: ResolverDown, about: "the network's dnsmasq does not answer"},
 		},
 		recovery: []phrase{

@@ -31,7 +31,13 @@ func (l *Look) WriteBundle(ctx context.Context, w io.Writer, top string) error {
 	for i, f := range facts {
 		facts[i].Subject, facts[i].Evidence = l.clean(f.Subject), l.clean(f.Evidence)
 	}
-	b.add(diagnose.ManifestFile, b.marshal(diagnose.Manifest{Format: diagnose.BundleFormat, Cluster: l.Cluster, Facts: facts}))
+	manifest := diagnose.Manifest{Format: diagnose.BundleFormat, Cluster: l.Cluster, Facts: facts}
+	for _, node := range slices.Sorted(maps.Keys(l.consoles.followed)) {
+		if l.consoles.followed[node].firstBoot {
+			manifest.FirstBoot = append(manifest.FirstBoot, node)
+		}
+	}
+	b.add(diagnose.ManifestFile, b.marshal(manifest))
 	b.add(path.Join(diagnose.StateDir, "findings.json"), b.marshal(l.Findings()))
 
 	v := l.view.Load()

@@ -64,7 +64,7 @@ func newCollector(sources Sources, live bool) *collector {
 	if live {
 		options.Now = time.Now
 	}
-	return &collector{Sources: sources, analyzer: diagnose.New(options), live: live}
+	return &collector{Sources: sources, analyzer: diagnose.New(options), live: live, consoles: consoleState{followed: map[string]*console{}}}
 }
 
 // running lists the planned nodes whose domains run.

@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -18,7 +19,9 @@ type consoleState struct {
 
 type console struct {
 	source *machine.ConsoleLog
-	log    *diagnose.Log
+	// log is nil until the node has written something.
+	log       *diagnose.Log
+	firstBoot bool
 }
 
 // readConsoles passes on what the nodes have written since the last call.
@@ -28,7 +31,9 @@ func (c *collector) readConsoles(ctx context.Context) ([]diagnose.Fact, error) {
 	v := c.view.Load()
 	for name, console := range c.consoles.followed {
 		if _, planned := v.Plan.Node(name); !planned {
-			console.log.Report()
+			if console.log != nil {
+				console.log.Report()
+			}
 			delete(c.consoles.followed, name)
 		}
 	}
@@ -40,23 +45,27 @@ func (c *collector) readConsoles(ctx context.Context) ([]diagnose.Fact, error) {
 		if !isCurrent && c.consoles.followed[node.Name] == nil && (len(v.running()) == 0 || status.Reason != hypervisor.ReasonShutDown) {
 			continue
 		}
-		console := c.console(v, node)
-		text, err := console.source.Next(ctx)
-		_, _ = console.log.Write(text)
-		failures = errors.Join(failures, err)
+		failures = errors.Join(failures, c.readConsole(ctx, v, node))
 	}
 	return nil, failures
 }
 
-func (c *collector) console(v *view, node cluster.Node) *console {
-	if c.consoles.followed == nil {
-		c.consoles.followed = map[string]*console{}
+func (c *collector) readConsole(ctx context.Context, v *view, node cluster.Node) error {
+	followed := c.consoles.followed[node.Name]
+	if followed == nil {
+		followed = &console{source: machine.NewConsoleLog(c.Libvirt, v.Record, node.Name)}
+		c.consoles.followed[node.Name] = followed
 	}
-	if c.consoles.followed[node.Name] == nil {
-		c.consoles.followed[node.Name] = &console{
-			source: machine.NewConsoleLog(c.Libvirt, v.Record, node.Name),
-			log:    c.analyzer.Log(diagnose.LogOptions{Node: node.Name, Console: true}),
-		}
+	text, err := followed.source.Next(ctx)
+	if len(text) == 0 {
+		return err
 	}
-	return c.consoles.followed[node.Name]
+	if followed.log == nil {
+		// A log that has rolled over, or restarted with a snapshot, no longer begins with the first boot.
+		isWhole := bytes.Contains(text[:min(len(text), 100)], []byte("SeaBIOS")) && len(v.Snapshots) == 0
+		followed.firstBoot = isWhole && v.Machines[node.Name].FirstBoot
+		followed.log = c.analyzer.Log(diagnose.LogOptions{Node: node.Name, Console: true, FirstBoot: followed.firstBoot})
+	}
+	_, _ = followed.log.Write(text)
+	return err
 }
