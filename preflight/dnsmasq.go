@@ -7,7 +7,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/virtshift/virtshift/internal/poll"
 )
+
+const portSettleTime = time.Second
 
 var socketOwner = regexp.MustCompile(`users:\(\("([^"]+)"`)
 
@@ -21,19 +26,35 @@ func (e *exam) dnsmasq(ctx context.Context) Result {
 	if e.known().networkRuns() {
 		return pass("dnsmasq serves the cluster's network")
 	}
-	// Unlike /proc/net, ss tells a socket that is tied to one device, or to IPv6, from one that takes all.
-	sockets, err := e.output(ctx, "ss", "-Hlntu")
-	if err != nil {
+	// A dnsmasq that libvirt is starting for another network holds port 67 on
+	// all devices for a moment, so only a holder that stays is a fault.
+	var protocol, address string
+	giveUp := time.Now().Add(portSettleTime)
+	err := poll.Until(ctx, 50*time.Millisecond, func() (done bool, err error) {
+		protocol, address, err = e.wildcardListener(ctx)
+		return !strings.HasSuffix(address, ":67") || time.Now().After(giveUp), err
+	})
+	switch {
+	case err != nil:
 		return skip("dnsmasq is installed, but ports 53 and 67 cannot be examined: %v", err)
+	case address != "":
+		return e.portHeld(ctx, protocol, address)
 	}
+	return pass("dnsmasq is installed, and ports 53 and 67 are free for it")
+}
+
+// wildcardListener asks ss, which unlike /proc/net tells a socket that is tied
+// to one device, or to IPv6, from one that takes every address.
+func (e *exam) wildcardListener(ctx context.Context) (protocol, address string, err error) {
+	sockets, err := e.output(ctx, "ss", "-Hlntu")
 	taken := []string{"0.0.0.0:53", "*:53", "0.0.0.0:67", "*:67"}
 	for line := range strings.Lines(sockets) {
 		columns := strings.Fields(line)
 		if len(columns) > 4 && slices.Contains(taken, columns[4]) && (columns[0] == "udp" || strings.HasSuffix(columns[4], ":53")) {
-			return e.portHeld(ctx, columns[0], columns[4])
+			return columns[0], columns[4], nil
 		}
 	}
-	return pass("dnsmasq is installed, and ports 53 and 67 are free for it")
+	return "", "", err
 }
 
 func (e *exam) portHeld(ctx context.Context, protocol, address string) Result {

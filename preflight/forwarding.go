@@ -16,13 +16,14 @@ const forwardingKey = "net.ipv4.ip_forward"
 var sysctlDirs = []string{"/lib/sysctl.d", "/usr/lib/sysctl.d", "/usr/local/lib/sysctl.d", "/run/sysctl.d", "/etc/sysctl.d"}
 
 func (e *exam) forwarding(ctx context.Context) Result {
+	// Networks come first: one that another command starts meanwhile turns forwarding on.
+	running := slices.IndexFunc(e.known().networks, func(n virtualNetwork) bool { return n.active && n.forwards })
 	state, err := e.Host.ReadFile(ctx, "/proc/sys/net/ipv4/ip_forward")
 	if err != nil {
 		return unknown(err)
 	}
 	on := strings.TrimSpace(string(state)) != "0"
 	pinnedBy, sortsAs := e.pinsForwardingOff(ctx)
-	running := slices.IndexFunc(e.known().networks, func(n virtualNetwork) bool { return n.active && n.forwards })
 
 	var result Result
 	switch {

@@ -89,6 +89,19 @@ func TestWorkersAreDeferredEvenWithTheMemoryCheckSkipped(t *testing.T) {
 	}
 }
 
+func TestANetworkThatStartsMeanwhileIsNoFault(t *testing.T) {
+	s := newScene(t, "debian")
+	s.Files["/proc/sys/net/ipv4/ip_forward"] = "0"
+	e := newExam(t.Context(), s.Input)
+	e.inventory = func() (*inventory, error) {
+		s.Files["/proc/sys/net/ipv4/ip_forward"] = "1"
+		return &s.libvirt, nil
+	}
+	if got := e.forwarding(t.Context()); got.Status != Pass {
+		t.Errorf("%+v", got)
+	}
+}
+
 func TestAStuckCheckIsSkippedAtItsDeadline(t *testing.T) {
 	stuck := check{id: "cpu", deadline: time.Millisecond, run: func(*exam, context.Context) Result {
 		<-t.Context().Done()

@@ -95,8 +95,8 @@ func (w *walk) compare(at place, left selector, right json.RawMessage) truth {
 func (r *Ruleset) contains(at place, operand json.RawMessage, value string) truth {
 	var text string
 	if json.Unmarshal(operand, &text) == nil && strings.HasPrefix(text, "@") {
-		// With no place, a set's own elements cannot name a set in turn.
-		return r.anyContains(place{}, r.sets[place{at.family, at.table, text[1:]}], value)
+		// A set's own elements cannot name a set in turn.
+		return new(Ruleset).anyContains(at, r.sets[place{at.family, at.table, text[1:]}], value)
 	} else if stem, wildcard := strings.CutSuffix(text, "*"); text != "" {
 		return truthOf(value == text || wildcard && strings.HasPrefix(value, stem))
 	}

@@ -2,8 +2,12 @@ package nft
 
 import "encoding/json"
 
-// maxSteps bounds the rules followed for one packet.
-const maxSteps = 10_000
+const (
+	// maxSteps bounds the rules followed for one packet.
+	maxSteps = 10_000
+	// maxDepth is the kernel's limit on nested jumps.
+	maxDepth = 16
+)
 
 type outcome int
 
@@ -18,12 +22,15 @@ type walk struct {
 	*Ruleset
 	packet  Packet
 	accepts func(chain string) bool
-	steps   int
+
+	steps, depth int
 }
 
 func (w *walk) chain(at place) outcome {
+	w.depth++
+	defer func() { w.depth-- }()
 	for _, statements := range w.rules[at] {
-		if w.steps++; w.steps > maxSteps {
+		if w.steps++; w.steps > maxSteps || w.depth > maxDepth {
 			return accepted
 		}
 		switch result := w.rule(at, statements, yes); result {
