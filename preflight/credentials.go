@@ -21,7 +21,7 @@ const renewSecret = `copy the whole secret from https://console.redhat.com/opens
 // logins are a pull secret's credentials, by registry or by a repository in one.
 type logins map[string]authn.AuthConfig
 
-// parsePullSecret's errors quote nothing but a registry's name.
+// parsePullSecret's errors quote nothing but a registry's host name.
 func parsePullSecret(secret cluster.Secret) (logins, error) {
 	var document struct{ Auths map[string]json.RawMessage }
 	switch {
@@ -34,14 +34,18 @@ func parsePullSecret(secret cluster.Secret) (logins, error) {
 	}
 	found := logins{}
 	for _, registry := range slices.Sorted(maps.Keys(document.Auths)) {
+		label := "one registry"
+		if strings.Contains(registry, ".") {
+			label = fmt.Sprintf("%.60q", registry)
+		}
 		var entry struct{ Auth string }
 		if json.Unmarshal(document.Auths[registry], &entry) != nil || entry.Auth == "" {
-			return nil, fmt.Errorf(`has an entry for %.60q that is not an object with "auth"`, registry)
+			return nil, fmt.Errorf(`has an entry for %s that is not an object with "auth"`, label)
 		}
 		decoded, err := base64.StdEncoding.DecodeString(entry.Auth)
 		user, password, ok := strings.Cut(string(decoded), ":")
 		if err != nil || !ok {
-			return nil, fmt.Errorf(`has an "auth" for %.60q that is not the base64 of user:password`, registry)
+			return nil, fmt.Errorf(`has an "auth" for %s that is not the base64 of user:password`, label)
 		}
 		scope := strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(registry, "https://"), "http://"), "/")
 		found[scope] = authn.AuthConfig{Username: user, Password: password}
@@ -77,7 +81,7 @@ func (e *exam) pullSecret(context.Context) Result {
 	known, err := parsePullSecret(e.Spec.PullSecret)
 	if err != nil {
 		return fail("the pull secret %v", err).
-			remedy(`%s; OKD takes '{"auths":{"fake":{"auth":"aWQ6cGFzcwo="}}}'`, renewSecret).onlyWarnIf(e.plainAssets())
+			remedy("%s; for OKD, `virtshift init` writes a placeholder that works", renewSecret).onlyWarnIf(e.plainAssets())
 	}
 	release := e.release()
 	// A mirror may well need no login.

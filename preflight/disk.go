@@ -18,6 +18,7 @@ const (
 
 	etcdSyncLimit = 10 * time.Millisecond
 	probeWrites   = 16
+	probePatience = 2 * time.Second
 )
 
 // probeScript syncs writes the size of etcd's to a file that has lost its name,
@@ -76,17 +77,23 @@ func (e *exam) diskLatency(ctx context.Context) Result {
 	if err != nil {
 		return unknown(err)
 	}
+	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	defer cancel()
 	mean, err := e.probeDisk(ctx, dir)
-	// One busy moment is no verdict, but a round that took a second is not worth repeating.
-	if err == nil && mean > etcdSyncLimit && mean < time.Second/probeWrites {
-		mean, err = e.probeDisk(ctx, dir)
+	// One busy moment is no verdict.
+	if err == nil && mean > etcdSyncLimit {
+		if again, err := e.probeDisk(ctx, dir); err == nil {
+			mean = again
+		}
 	}
+	const remedy = "set storagePath in virtshift.yaml to a directory on an SSD, or stop what is loading the disk"
 	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return warn("%d synced writes to %s did not finish in %s, and etcd needs each within %s", probeWrites, dir, probePatience, etcdSyncLimit).remedy(remedy)
 	case err != nil:
 		return unknown(err)
 	case mean > etcdSyncLimit:
-		return warn("a synced write to %s takes %s on average, and etcd needs 99%% of them within %s", dir, mean, etcdSyncLimit).
-			remedy("set storagePath in virtshift.yaml to a directory on an SSD, or stop what is loading the disk")
+		return warn("a synced write to %s takes %s on average, and etcd needs 99%% of them within %s", dir, mean, etcdSyncLimit).remedy(remedy)
 	}
 	return pass("a synced write to %s takes %s on average", dir, mean)
 }
