@@ -162,9 +162,9 @@ func (r *running) awaitEvent(matches func(cluster.Event) bool) cluster.Event {
 }
 
 // awaitStep waits for a step of such a run to reach a state.
-func (r *running) awaitStep(step string, state cluster.StepState) cluster.Event {
+func (r *running) awaitStep(step string, state cluster.StepState) {
 	r.t.Helper()
-	return r.awaitEvent(func(e cluster.Event) bool { return e.Step == step && e.State == state })
+	r.awaitEvent(func(e cluster.Event) bool { return e.Step == step && e.State == state })
 }
 
 // outcome is how a run of virtshift ended.
