@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/virtshift/virtshift/fixtures/lab"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 )
@@ -64,5 +66,24 @@ func BenchmarkFindingLatency(b *testing.B) {
 				b.ReportMetric(latency.Seconds(), "s/"+id)
 			}
 		})
+	}
+}
+
+// BenchmarkMonitorOf60Nodes measures a wait on nodes that never take a lease, for which the monitor asks most.
+func BenchmarkMonitorOf60Nodes(b *testing.B) {
+	h := newHost(b, sandbox.Options{})
+	dir := h.tinyDir("demo", 1, 58)
+	h.must("up", "--dir", dir, "--wait-for", "started")
+	process, err := procfs.NewProc(h.waitForSSH(dir).Pid)
+	h.check(err)
+	const span = 30 * time.Second
+	for b.Loop() {
+		before, err := process.Stat()
+		h.check(err)
+		time.Sleep(span)
+		after, err := process.Stat()
+		h.check(err)
+		b.ReportMetric(100*(after.CPUTime()-before.CPUTime())/span.Seconds(), "%-of-a-core")
+		b.ReportMetric(float64(after.ResidentMemory())/(1<<20), "MiB")
 	}
 }

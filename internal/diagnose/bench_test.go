@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -38,6 +39,7 @@ func BenchmarkLargeLog(b *testing.B) {
 				grep.Env = []string{"LC_ALL=C"}
 				must(grep.Output())
 				b.SetBytes(int64(size))
+				start := cpuTime()
 				for b.Loop() {
 					a, file := New(Options{}), must(os.Open(name))
 					must(0, a.Read("", file))
@@ -49,12 +51,18 @@ func BenchmarkLargeLog(b *testing.B) {
 				var memory runtime.MemStats
 				runtime.ReadMemStats(&memory)
 				baseline := grep.ProcessState.UserTime() + grep.ProcessState.SystemTime()
-				b.ReportMetric(float64(b.Elapsed()/time.Duration(b.N))/float64(baseline), "x-grep")
+				b.ReportMetric(float64((cpuTime()-start)/time.Duration(b.N))/float64(baseline), "x-grep-cpu")
 				b.ReportMetric(baseline.Seconds(), "grep-s")
 				b.ReportMetric(float64(memory.Sys)/(1<<20), "MiB")
 			})
 		}
 	}
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	must(0, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func writeLog(b *testing.B, format string, size int) string {
