@@ -2,6 +2,7 @@ package image
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,6 +64,7 @@ func TestDownloadsEndRightOrFailClearly(t *testing.T) {
 	for name, test := range map[string]struct {
 		answer   behaviour
 		noDigest bool
+		stall    time.Duration
 		want     string
 	}{
 		"cuts every connection": {answer: func(w http.ResponseWriter, r *http.Request, _ int) { send(cutAfter(w, 100_000), r, file) }},
@@ -78,7 +80,7 @@ func TestDownloadsEndRightOrFailClearly(t *testing.T) {
 			}
 			http.Redirect(w, r, "/mirror", http.StatusFound)
 		}},
-		"stalls twice": {answer: func(w http.ResponseWriter, r *http.Request, _ int) { send(stallAfter(w, r, len(file)*2/5), r, file) }},
+		"stalls twice": {stall: time.Second, answer: func(w http.ResponseWriter, r *http.Request, _ int) { send(stallAfter(w, r, len(file)*2/5), r, file) }},
 		"is busy at first": {answer: func(w http.ResponseWriter, r *http.Request, nth int) {
 			if nth < 3 {
 				w.WriteHeader(http.StatusServiceUnavailable)
@@ -94,7 +96,7 @@ func TestDownloadsEndRightOrFailClearly(t *testing.T) {
 			}
 			send(w, r, file)
 		}},
-		"never answers": {want: "stalled", answer: func(_ http.ResponseWriter, r *http.Request, _ int) { <-r.Context().Done() }},
+		"never answers": {stall: 50 * time.Millisecond, want: "stalled", answer: func(_ http.ResponseWriter, r *http.Request, _ int) { <-r.Context().Done() }},
 		"ignores Range and always cuts": {want: "closed the connection early", answer: func(w http.ResponseWriter, r *http.Request, _ int) {
 			r.Header.Del("Range")
 			send(cutAfter(w, 500_000), r, file)
@@ -108,12 +110,7 @@ func TestDownloadsEndRightOrFailClearly(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			store := newStore(t)
-			hurry(t, time.Minute)
-			if name == "stalls twice" {
-				hurry(t, time.Second)
-			} else if name == "never answers" {
-				hurry(t, 50*time.Millisecond)
-			}
+			hurry(t, cmp.Or(test.stall, time.Minute))
 			image := cluster.Image{SHA256: digestOf(file)}
 			if image.Source, _ = serve(t, test.answer); test.noDigest {
 				image.SHA256 = ""
