@@ -16,13 +16,19 @@ import (
 type message struct{ Length, Program, Version, Procedure, Type uint32 }
 
 const (
-	procDomainCreate = 9
-	procVolumeUpload = 208
+	procDomainCreate   = 9
+	procVolumeUpload   = 208
+	procDomainResume   = 28
+	procDomainPause    = 34
+	procDomainSnapshot = 185
+	procDomainRestore  = 233
+	procDomainDestroy  = 12
 )
 
 // changingProcedures make, start, stop or remove a domain, network, pool or volume.
 var changingProcedures = []uint32{
-	procDomainCreate, 11, 12, 35, 196, 231, 234, 350, // domains
+	procDomainResume, procDomainPause, procDomainSnapshot, procDomainRestore,
+	procDomainCreate, 11, procDomainDestroy, 35, 196, 231, 234, 350, // domains
 	39, 41, 42, 48, 49, 291, // networks
 	76, 77, 78, 79, 80, 81, 82, 90, // pools
 	93, 94, procVolumeUpload, // volumes

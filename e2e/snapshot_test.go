@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 	"github.com/virtshift/virtshift/provision"
 )
@@ -67,26 +66,20 @@ func TestKilledSaveOrRestoreLosesNothing(t *testing.T) {
 	h.must("snapshot", "save", "first", "--cluster", "demo").expect(0, "clock", "no SSH key")
 	const all = "demo-bootstrap demo-master-0 demo-worker-0"
 
-	// Each kill comes once the command has got this far, and so lands in the work that follows.
-	killWhen := func(condition string, args ...string) {
+	killAndStart := func(point func(message) bool, args ...string) {
 		t.Helper()
-		run := h.start(append(args, "--cluster", "demo", "-o", "json")...)
-		run.awaitStep("snapshot", cluster.StepWorking)
-		h.eventually(condition, func() bool {
-			return strings.Contains(run.Stdout(), `"result"`) || h.Run(t, sandbox.Cmd{Args: []string{"sh", "-c", condition}}).Code == 0
-		})
-		_ = run.Kill()
-		run.wait()
+		h.killAt(point, append(args, "--cluster", "demo")...)
 		h.must("start", "demo")
 		h.expectRunning(all)
 	}
-	for _, condition := range []string{"true", "virsh list | grep -q paused", "virsh domblklist demo-master-0 | grep -q 'master-0.[3-9]'"} {
-		killWhen(condition, "snapshot", "save", "second")
-		h.run("snapshot", "delete", "second", "--cluster", "demo")
+	for _, point := range []func(message) bool{nth(2), nth(2, procDomainPause), nth(1, procDomainSnapshot), nth(3, procDomainSnapshot)} {
+		killAndStart(point, "snapshot", "save", "second")
 		h.expectEqual("snapshots", h.snapshots(), "first")
+		h.expectEqual("memory volumes", h.Sh(t, "virsh vol-list demo | grep -c memory"), "3")
 	}
-	for _, condition := range []string{"true", "virsh list --all | grep -q 'shut off'", "virsh list | grep -q paused"} {
-		killWhen(condition, "snapshot", "restore", "first", "--yes")
+	for _, point := range []func(message) bool{nth(2, procDomainDestroy), nth(2, procDomainRestore), nth(1, procDomainResume)} {
+		killAndStart(point, "snapshot", "restore", "first", "--yes")
+		h.expectEqual("disks: the frozen one and the one in use", h.Sh(t, "virsh vol-list demo | grep -c 'master-0.*qcow2'"), "2")
 	}
 
 	h.must("scale", "--workers", "0", "--cluster", "demo")

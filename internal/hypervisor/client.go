@@ -62,9 +62,11 @@ func Connect(ctx context.Context, h host.Host, uri string) (*Client, error) {
 func (c *Client) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	var goodbyes sync.WaitGroup
 	for _, conn := range c.idle {
-		conn.close()
+		goodbyes.Go(conn.hangUp)
 	}
+	goodbyes.Wait()
 	c.idle, c.closed = nil, true
 }
 
@@ -112,7 +114,7 @@ func (c *Client) stream(ctx context.Context, call func(*libvirt.Libvirt) error) 
 	if err != nil {
 		return err
 	}
-	defer conn.close()
+	defer conn.hangUp()
 	return c.supervise(ctx, conn, call)
 }
 
@@ -138,7 +140,7 @@ func (c *Client) awaitHang(ctx context.Context) error {
 			return false, err
 		}
 		if err == nil {
-			conn.close()
+			conn.hangUp()
 		}
 		return false, nil
 	})

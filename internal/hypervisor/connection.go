@@ -8,9 +8,12 @@ import (
 	"net"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/digitalocean/go-libvirt"
 )
+
+const goodbyeTimeout = 200 * time.Millisecond
 
 // connection is one socket to the daemon. go-libvirt races when an object is
 // connected twice, so a closed connection is never reopened.
@@ -33,6 +36,15 @@ func (c *connection) Dial() (net.Conn, error) { return c.socket, nil }
 func (c *connection) close() {
 	c.closed.Store(true)
 	_ = c.socket.Close()
+}
+
+// hangUp says goodbye first, without which the daemon logs an error.
+func (c *connection) hangUp() {
+	defer c.close()
+	if !c.closed.Load() {
+		defer time.AfterFunc(goodbyeTimeout, c.close).Stop()
+		_ = c.rpc.ConnectClose()
+	}
 }
 
 // run makes a call, and closes the socket under it when ctx ends. The daemon
