@@ -108,6 +108,12 @@ func TestThreeMastersAndTwoWorkers(t *testing.T) {
 	h.expectEqual("libvirt after a second up", h.Sh(t, everything), before)
 	h.expectEqual("the directory after a second up", h.checksums(c.dir), assets)
 
+	config := filepath.Join(c.dir, "install-config.yaml")
+	original := h.readFile(config)
+	h.writeFile(config, original+"fips: true\n")
+	h.run("up", "--dir", c.dir).expect(2, "fips: is not what the installer was given")
+	h.writeFile(config, original)
+
 	h.must("diagnose", "--dir", c.dir)
 	h.run("scale", "--dir", c.dir, "--workers", "1").expect(2, "the routers need 2 workers")
 	expectNodesFromLaptop(h, "demo", "master-0", "master-1", "master-2", "worker-0", "worker-1")

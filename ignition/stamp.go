@@ -4,11 +4,15 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/renameio/v2"
+	"gopkg.in/yaml.v3"
 
 	"github.com/virtshift/virtshift/cluster"
 )
@@ -18,21 +22,51 @@ const stampVersion = 1
 // stamp says what generated assets were made from.
 type stamp struct {
 	Version int `json:"version"`
-	// Config is a digest of the installer's config and the user's manifests.
-	// It leaves out the workers, whose number may change in a live cluster.
-	Config  string `json:"config"`
-	Workers int    `json:"workers"`
-	Release string `json:"release"`
+	// Inputs has a digest for each field of the installer's config, and each of
+	// the user's manifests. The number of workers may change in a live cluster, so it stands apart.
+	Inputs  map[string]string `json:"inputs"`
+	Workers int               `json:"workers"`
+	Release string            `json:"release"`
 }
 
 func newStamp(spec *cluster.Spec, plan cluster.Plan, manifests []manifest) (stamp, error) {
+	s := stamp{Version: stampVersion, Inputs: map[string]string{}, Workers: len(plan.NodesOf(cluster.RoleWorker))}
 	config, err := spec.InstallerConfig(plan.WithNodes(plan.NodesOf(cluster.RoleMaster)), cluster.Release{}, "")
-	digest := sha256.New()
-	digest.Write(config)
-	for _, m := range manifests {
-		digest.Write(fmt.Appendf(nil, "%q %q", m.path, m.data))
+	if err != nil {
+		return s, err
 	}
-	return stamp{Version: stampVersion, Config: fmt.Sprintf("%x", digest.Sum(nil)), Workers: len(plan.NodesOf(cluster.RoleWorker))}, err
+	var document yaml.Node
+	if err := yaml.Unmarshal(config, &document); err != nil {
+		return s, err
+	}
+	s.addFields("", document.Content[0])
+	for _, m := range manifests {
+		s.Inputs[m.path] = fmt.Sprintf("%x", sha256.Sum256(m.data))
+	}
+	return s, nil
+}
+
+// addFields goes by values alone, so that comments, quoting and the order of keys are no change.
+func (s stamp) addFields(path string, node *yaml.Node) {
+	switch node.Kind {
+	case yaml.MappingNode:
+		for pair := range slices.Chunk(node.Content, 2) {
+			s.addFields(strings.TrimPrefix(path+"."+pair[0].Value, "."), pair[1])
+		}
+	case yaml.SequenceNode:
+		for i, item := range node.Content {
+			s.addFields(fmt.Sprintf("%s[%d]", path, i), item)
+		}
+	default:
+		s.Inputs[path] = fmt.Sprintf("%x", sha256.Sum256([]byte(node.Value)))
+	}
+}
+
+// changesTo names the inputs that differ in another stamp.
+func (s stamp) changesTo(other stamp) []string {
+	all := maps.Clone(other.Inputs)
+	maps.Copy(all, s.Inputs)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool { return s.Inputs[name] == other.Inputs[name] })
 }
 
 func (i *Installer) identity() string { return i.Release.Version + " " + i.ReleaseImage() }
@@ -63,7 +97,7 @@ func (s stamp) checkVersion(dir string) error {
 func LoadGenerated(clusterDir string) (*Assets, error) {
 	dir := filepath.Join(clusterDir, assetsDir)
 	origin := readStamp(dir)
-	if origin == (stamp{}) {
+	if origin.Version == 0 {
 		return nil, fmt.Errorf("%s holds no finished assets", dir)
 	}
 	if err := origin.checkVersion(dir); err != nil {
@@ -72,23 +106,29 @@ func LoadGenerated(clusterDir string) (*Assets, error) {
 	return Load(dir)
 }
 
+// Changes names the config's fields and the manifests that are not what generated assets were made from.
+func (a *Assets) Changes(spec *cluster.Spec, plan cluster.Plan) ([]string, error) {
+	manifests, err := readManifests(filepath.Dir(a.Dir))
+	if err != nil {
+		return nil, err
+	}
+	wanted, err := newStamp(spec, plan, manifests)
+	return readStamp(a.Dir).changesTo(wanted), err
+}
+
 // Outdated says why an install should not start from generated assets now, or
 // nothing if it may. The installer is nil for an install that has started,
 // which neither another installer nor another number of workers affects.
 func (a *Assets) Outdated(spec *cluster.Spec, plan cluster.Plan, installer *Installer, now time.Time) (string, error) {
-	manifests, err := readManifests(filepath.Dir(a.Dir))
-	if err != nil {
-		return "", err
-	}
-	origin := readStamp(a.Dir)
-	wanted, err := newStamp(spec, plan, manifests)
+	changes, err := a.Changes(spec, plan)
+	origin, workers := readStamp(a.Dir), len(plan.NodesOf(cluster.RoleWorker))
 	switch valid := a.Validity(); {
 	case err != nil:
 		return "", err
-	case wanted.Config != origin.Config:
-		return "were made from another config, subnet or set of manifests", nil
-	case installer != nil && wanted.Workers != origin.Workers:
-		return fmt.Sprintf("were made for %d workers, not %d", origin.Workers, wanted.Workers), nil
+	case len(changes) > 0:
+		return "were made before a change to " + strings.Join(changes, ", "), nil
+	case installer != nil && workers != origin.Workers:
+		return fmt.Sprintf("were made for %d workers, not %d", origin.Workers, workers), nil
 	case installer != nil && installer.identity() != origin.Release:
 		return "were made for another release", nil
 	case now.Before(valid.NotBefore):

@@ -24,9 +24,9 @@ func (s *session) admit(ctx context.Context, p *project, up UpOptions) error {
 	if err != nil {
 		return err
 	}
-	conflicts := s.rec.Conflicts(p.spec)
-	if p.ready && s.rec.Booted() && s.rec.Assets != p.assets.Fingerprint() {
-		conflicts = append(conflicts, "the Ignition files are not those that the nodes booted from")
+	conflicts, err := s.conflicts(p)
+	if err != nil {
+		return err
 	}
 	if s.rec.Removing || len(conflicts) > 0 && !s.rec.Booted() {
 		s.events.Progressf(cluster.StepNote, "plan", "", "removing what an unfinished run left, to start afresh")
@@ -41,6 +41,24 @@ func (s *session) admit(ctx context.Context, p *project, up UpOptions) error {
 			p.dir, p.spec.Name, strings.Join(conflicts, "\n  "))
 	}
 	return s.admitExisting(ctx, p, up)
+}
+
+// conflicts lists the changes to a directory that its cluster cannot follow.
+func (s *session) conflicts(p *project) ([]string, error) {
+	conflicts := s.rec.Conflicts(p.spec)
+	switch {
+	case len(conflicts) > 0 || !s.rec.Booted() || p.assets == nil:
+		return conflicts, nil
+	case s.rec.Assets != p.assets.Fingerprint():
+		return []string{"the Ignition files in " + p.assets.Dir + " are not those that the nodes booted from"}, nil
+	case p.ready:
+		return nil, nil
+	}
+	changes, err := p.assets.Changes(p.spec, s.rec.Plan)
+	for _, input := range changes {
+		conflicts = append(conflicts, input+": is not what the installer was given")
+	}
+	return conflicts, err
 }
 
 func (s *session) admitNew(ctx context.Context, p *project, up UpOptions) error {

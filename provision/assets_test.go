@@ -97,9 +97,9 @@ func TestAssetsAreMadeAgainOnlyBeforeBoot(t *testing.T) {
 	}{
 		"nothing":          {11 * time.Hour, func(*testDir) {}, "", ""},
 		"sizes, comments":  {0, func(d *testDir) { d.settings("worker: {cpus: 3}"); d.write(installConfigFile, "# hi\n"+labConfig) }, "", ""},
-		"config":           {0, func(d *testDir) { d.write(installConfigFile, labConfig+"publish: External") }, "another config", "another config"},
-		"subnet":           {0, func(d *testDir) { d.subnet = "192.168.127.0/24" }, "subnet", "subnet"},
-		"masters":          {0, func(d *testDir) { d.settings("master: {count: 1}") }, "another config", "another config"},
+		"config":           {0, func(d *testDir) { d.write(installConfigFile, labConfig+"publish: External") }, "change to publish", "change to publish"},
+		"subnet":           {0, func(d *testDir) { d.subnet = "192.168.127.0/24" }, "machineNetwork[0].cidr", "machineNetwork[0].cidr"},
+		"masters":          {0, func(d *testDir) { d.settings("master: {count: 1}") }, "controlPlane.replicas", "controlPlane.replicas"},
 		"manifests":        {0, func(d *testDir) { d.write("manifests/mine.yaml", "kind: A") }, "manifests", "manifests"},
 		"workers":          {0, func(d *testDir) { d.settings("worker: {count: 1}") }, "for 3 workers, not 1", ""},
 		"release":          {0, func(d *testDir) { d.install("4.19.0", 0) }, "another release", ""},

@@ -64,8 +64,8 @@ func Down(ctx context.Context, options Options, down DownOptions) (Removal, erro
 	for _, snapshot := range s.rec.Snapshots {
 		removal.Snapshots = append(removal.Snapshots, snapshot.Name)
 	}
-	if assets, _ := ignition.LoadGenerated(s.rec.Dir); assets != nil && s.ownsAssets() {
-		removal.Assets = assets.Dir
+	if dir, generated := ignition.GeneratedDir(s.rec.Dir); generated && s.ownsAssets() {
+		removal.Assets = dir
 	}
 	if down.DryRun {
 		return removal, nil

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/digitalocean/go-libvirt"
@@ -42,7 +43,7 @@ func parseEndpoint(h host.Host, uri string) (endpoint, error) {
 	e := endpoint{name: libvirt.RemoteURI(parsed)}
 	switch transport {
 	case "", "unix", "ssh", "libssh", "libssh2":
-		e.dial = func(ctx context.Context) (net.Conn, error) { return dialSockets(ctx, h, socketPaths(parsed)) }
+		e.dial = (&sockets{host: h, paths: socketPaths(parsed)}).dial
 	case "tcp":
 		address := net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "16509"))
 		e.dial = func(ctx context.Context) (net.Conn, error) { return h.Dial(ctx, "tcp", address) }
@@ -66,13 +67,24 @@ func socketPaths(uri *url.URL) []string {
 	return []string{filepath.Join(dir, "virtqemud-sock"), filepath.Join(dir, "libvirt-sock")}
 }
 
-// dialSockets returns the first socket that answers, or the most telling error.
-func dialSockets(ctx context.Context, h host.Host, paths []string) (net.Conn, error) {
+// sockets are the places where a daemon may listen.
+type sockets struct {
+	host  host.Host
+	paths []string
+	// last is the one that answered last. It is tried first, since over SSH each miss is a line in sshd's log.
+	last atomic.Int64
+}
+
+// dial returns the first socket that answers, or the most telling error.
+func (s *sockets) dial(ctx context.Context) (net.Conn, error) {
 	var failure error
-	for _, path := range paths {
-		conn, err := h.Dial(ctx, "unix", path)
+	first := int(s.last.Load())
+	for offset := range s.paths {
+		i := (first + offset) % len(s.paths)
+		conn, err := s.host.Dial(ctx, "unix", s.paths[i])
 		switch {
 		case err == nil:
+			s.last.Store(int64(i))
 			return conn, nil
 		case errors.Is(err, fs.ErrPermission):
 			return nil, fmt.Errorf("%w: %w", ErrDenied, err)
