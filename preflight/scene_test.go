@@ -38,6 +38,7 @@ type scene struct {
 	release      cluster.Release
 	installerErr error
 	zone         []string
+	resolver     *dns.Server
 	registry     registry
 }
 
@@ -80,6 +81,8 @@ func (s *scene) replan() {
 }
 
 func (s *scene) run() Report {
+	// The resolver starts only now, when its zone is complete.
+	go func() { _ = s.resolver.ActivateAndServe() }()
 	e := newExam(s.t.Context(), s.Input)
 	e.inventory = func() (*inventory, error) { return &s.libvirt, s.libvirtErr }
 	e.guestSupport = func() (guestSupport, error) { return s.support, s.libvirtErr }
@@ -104,7 +107,7 @@ func (s *scene) serveDNS() {
 		}
 		_ = w.WriteMsg(answer)
 	})}
-	go func() { _ = server.ActivateAndServe() }()
+	s.resolver = server
 	s.t.Cleanup(func() { _ = conn.Close() })
 	for _, resolver := range []string{"192.168.1.1", "127.0.0.1", "127.0.0.53"} {
 		s.Servers["udp "+resolver+":53"] = conn.LocalAddr().String()
