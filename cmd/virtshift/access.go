@@ -13,8 +13,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newSSH, newConsole) }
-
 const aNode = "a node, such as master-0"
 
 func newSSH(a *app) *cobra.Command {

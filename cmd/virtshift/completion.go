@@ -6,8 +6,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newCompletion) }
-
 // newCompletion replaces cobra's own, which has no examples and takes an unknown shell for success.
 func newCompletion(a *app) *cobra.Command {
 	script := func(shell, example string, write func(*cobra.Command, io.Writer) error) *cobra.Command {

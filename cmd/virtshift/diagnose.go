@@ -15,8 +15,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newDiagnose, newGather) }
-
 func newDiagnose(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use: "diagnose [FILE...]", GroupID: groupInspect,

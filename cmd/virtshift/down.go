@@ -9,8 +9,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newDown) }
-
 func newDown(a *app) *cobra.Command {
 	var yes, dryRun bool
 	command := a.takesName(&cobra.Command{

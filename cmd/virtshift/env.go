@@ -16,8 +16,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newEnv, newProxy) }
-
 var shells = []string{"bash", "zsh", "fish", "sh"}
 
 func newEnv(a *app) *cobra.Command {

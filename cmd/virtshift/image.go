@@ -12,8 +12,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newImage) }
-
 func newImage(a *app) *cobra.Command {
 	return parent(&cobra.Command{
 		Use: "image", GroupID: groupOperate,

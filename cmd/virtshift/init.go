@@ -10,8 +10,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newInit) }
-
 func newInit(a *app) *cobra.Command {
 	var wanted provision.InitOptions
 	var masters, workers int

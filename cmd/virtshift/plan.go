@@ -12,8 +12,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newPlan) }
-
 func newPlan(a *app) *cobra.Command {
 	var asXML bool
 	command := &cobra.Command{

@@ -10,8 +10,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newStop, newStart) }
-
 func newStop(a *app) *cobra.Command {
 	var timeout time.Duration
 	command := a.takesName(&cobra.Command{

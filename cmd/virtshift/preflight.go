@@ -14,8 +14,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newPreflight) }
-
 func newPreflight(a *app) *cobra.Command {
 	var mend provision.MendOptions
 	var fix, undo, yes bool

@@ -33,8 +33,13 @@ const (
 	groupOperate = "operate"
 )
 
-// commands is filled by each command's file.
-var commands []func(*app) *cobra.Command
+// commands are in the order of the help.
+var commands = []func(*app) *cobra.Command{
+	newInit, newPreflight, newPlan, newUp, newWait, newDown,
+	newStatus, newList, newDiagnose, newGather,
+	newEnv, newSSH, newConsole, newStop, newStart, newScale, newSnapshot, newProxy, newImage,
+	newVersion, newCompletion,
+}
 
 // The keys of a command's annotations.
 const (
@@ -45,6 +50,7 @@ const (
 )
 
 func (a *app) newRoot() *cobra.Command {
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "virtshift",
 		Short: "Bring up OpenShift or OKD on libvirt, or learn within seconds why not",

@@ -6,8 +6,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newScale) }
-
 func newScale(a *app) *cobra.Command {
 	var scale provision.ScaleOptions
 	command := &cobra.Command{

@@ -11,8 +11,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newSnapshot) }
-
 func newSnapshot(a *app) *cobra.Command {
 	return parent(&cobra.Command{
 		Use: "snapshot", GroupID: groupOperate,

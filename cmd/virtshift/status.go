@@ -11,8 +11,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newStatus, newList) }
-
 func newStatus(a *app) *cobra.Command {
 	return a.takesName(&cobra.Command{
 		Use: "status [NAME]", GroupID: groupInspect,

@@ -9,8 +9,6 @@ import (
 	"github.com/virtshift/virtshift/provision"
 )
 
-func init() { commands = append(commands, newUp, newWait) }
-
 const stagesHelp = `The stages:
   started    every node runs, and DNS is proved
   ssh        every node answers on port 22

@@ -11,8 +11,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newVersion) }
-
 // The Makefile sets these. A plain go install has what the go command recorded instead.
 var version, commit string
 

@@ -42,8 +42,9 @@ func (c *connection) close() {
 func (c *connection) hangUp() {
 	defer c.close()
 	if !c.closed.Load() {
-		defer time.AfterFunc(goodbyeTimeout, c.close).Stop()
-		_ = c.rpc.ConnectClose()
+		ctx, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
+		defer cancel()
+		_ = c.run(ctx, (*libvirt.Libvirt).ConnectClose)
 	}
 }
 
@@ -53,9 +54,20 @@ func (c *connection) run(ctx context.Context, call func(*libvirt.Libvirt) error)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	stop := context.AfterFunc(ctx, c.close)
-	err := call(c.rpc)
-	if !stop() {
+	returned := make(chan error, 1)
+	go func() { returned <- call(c.rpc) }()
+	var err error
+	select {
+	case err = <-returned:
+	case <-ctx.Done():
+		c.close()
+		// A call that does not notice is deadlocked in go-libvirt, and is left behind.
+		select {
+		case <-returned:
+		case <-time.After(goodbyeTimeout):
+		}
+	}
+	if ctx.Err() != nil {
 		c.close()
 		return context.Cause(ctx)
 	}

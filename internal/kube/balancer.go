@@ -80,6 +80,18 @@ func (b *balancer) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
+// ready spares the other servers while the one in use is ready.
+func (b *balancer) ready(ctx context.Context) (*server, error) {
+	if server := b.current.Load(); server != nil {
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		if _, err := server.probe(ctx, b.url); err == nil {
+			return server, nil
+		}
+	}
+	return b.elect(ctx)
+}
+
 // elect asks every server at once and takes the first that is ready. When none
 // is, it returns their errors, and also a server that answered if one did.
 func (b *balancer) elect(ctx context.Context) (*server, error) {

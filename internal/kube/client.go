@@ -53,7 +53,7 @@ func New(kubeconfig []byte, nodes []cluster.Node, dial Dialer) (*Client, error) 
 // Config is for callers with clients of their own. It names a server that is
 // ready now, by address, because exec and port forwarding take no transport of ours.
 func (c *Client) Config(ctx context.Context) (*rest.Config, error) {
-	server, err := c.balancer.elect(ctx)
+	server, err := c.balancer.ready(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (c *Client) Close() { c.balancer.close() }
 
 // Ready returns the name of a node whose server says that it is ready.
 func (c *Client) Ready(ctx context.Context) (string, error) {
-	server, err := c.balancer.elect(ctx)
+	server, err := c.balancer.ready(ctx)
 	if err != nil {
 		return "", err
 	}
