@@ -10,7 +10,7 @@ for entry in $nodes; do
   virsh -q vol-create-as baseline "$node.qcow2" 1G --format qcow2 --backing-vol base.qcow2 --backing-vol-format qcow2
   virsh -q vol-create-as baseline "$node.ign" 0
   virsh -q vol-upload --pool baseline "$node.ign" "${node%-*}.ign"
-  virt-install --quiet --name "baseline-$node" --virt-type qemu --cpu maximum --vcpus 1 --memory 256 \
+  virt-install --quiet --name "baseline-$node" --virt-type qemu --cpu mode=maximum --vcpus 1 --memory 256 \
     --osinfo fedora-coreos-stable --import --disk "vol=baseline/$node.qcow2,bus=virtio" \
     --network "network=baseline,model=virtio,mac=52:54:00:00:00:${entry#*:}" --graphics none --noautoconsole \
     --sysinfo "type=fwcfg,entry0.name=opt/com.coreos/config,entry0.file=$pool/$node.ign"
