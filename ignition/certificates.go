@@ -41,14 +41,6 @@ func (a *Assets) Validity() Validity {
 	return v
 }
 
-// RootCA is the PEM of the authority behind the config server and the journal gateway.
-func (a *Assets) RootCA() []byte {
-	if root := a.File(tlsDir + "root-ca.crt"); root != nil {
-		return root
-	}
-	return slices.Concat(a.configs[cluster.RoleMaster].authorities...)
-}
-
 // Strays names the files that come from another run of the installer than bootstrap.ign.
 func (a *Assets) Strays() []string {
 	var strays []string

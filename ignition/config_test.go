@@ -52,7 +52,7 @@ func merging(t testing.TB, child string) string {
 func TestPlainConfigsLackTheRest(t *testing.T) {
 	a, err := loadWithBootstrap(t, "\ufeff"+emptyConfig+"\r\n")
 	check(t, err)
-	if a.Kubeconfig != nil || a.SSHKey != nil || a.InstallConfig() != nil || a.RootCA() != nil || a.Strays() != nil ||
+	if a.Kubeconfig != nil || a.SSHKey != nil || a.InstallConfig() != nil || a.Strays() != nil ||
 		a.ReleaseImage() != "" || a.Domain(cluster.RoleMaster) != "" || a.Validity() != (Validity{}) {
 		t.Errorf("found something in %+v", a)
 	}

@@ -120,7 +120,7 @@ func TestGeneratedAssets(t *testing.T) {
 	}
 	schedulable, known := assets.MastersSchedulable()
 	if assets.PullSecret() != pullSecret || assets.Domain(cluster.RoleWorker) != "demo.example.test" || schedulable || !known ||
-		len(assets.Kubeconfig) == 0 || len(parseCertificates(assets.RootCA())) != 1 {
+		len(assets.Kubeconfig) == 0 || len(parseCertificates(assets.File("/opt/openshift/tls/root-ca.crt"))) != 1 {
 		t.Errorf("incomplete assets in %s", assets.Dir)
 	}
 	if v := assets.Validity(); v.NotAfter.Sub(v.UseBy).Hours() != 12 || v.UseBy.Before(v.NotBefore) {

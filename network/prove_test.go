@@ -12,6 +12,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
+	"github.com/virtshift/virtshift/internal/addresses"
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/internal/poll"
@@ -84,18 +85,18 @@ func TestFreeSubnetAvoidsRoutesAndStoppedNetworks(t *testing.T) {
 	libvirt, network, _ := startNetwork(t, cluster.Spec{Name: "stopped", Masters: 1}, "192.168.126.0/24")
 	succeed(t, libvirt.StopNetwork(t.Context(), network))
 	sandbox.Current().Sh(t, "ip route add 192.168.127.128/25 dev lo table 52; ip route add 192.168.128.0/23 dev lo; ip route add 128.0.0.0/1 dev lo table 52")
-	routes, err := Routes(t.Context(), host.Local{})
+	routes, err := addresses.Routes(t.Context(), host.Local{})
 	succeed(t, err)
-	networks, err := Subnets(t.Context(), libvirt)
+	networks, err := addresses.Subnets(t.Context(), libvirt)
 	succeed(t, err)
 	var taken []netip.Prefix
 	for _, claim := range append(routes, networks...) {
 		taken = append(taken, claim.Prefix)
 	}
-	if got, err := FreeSubnet(taken); err != nil || got.String() != "192.168.130.0/24" {
+	if got, err := addresses.FreeSubnet(taken); err != nil || got.String() != "192.168.130.0/24" {
 		t.Errorf("got %s, %v", got, err)
 	}
-	if _, err := FreeSubnet([]netip.Prefix{netip.MustParsePrefix("192.168.0.0/16")}); !errors.Is(err, cluster.ErrInvalid) {
+	if _, err := addresses.FreeSubnet([]netip.Prefix{netip.MustParsePrefix("192.168.0.0/16")}); !errors.Is(err, cluster.ErrInvalid) {
 		t.Errorf("with no subnet free, got %v", err)
 	}
 }

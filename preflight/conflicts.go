@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/network"
+	"github.com/virtshift/virtshift/internal/addresses"
 )
 
 func (e *exam) subnet(ctx context.Context) Result {
@@ -25,7 +25,7 @@ func (e *exam) subnet(ctx context.Context) Result {
 			explained = append(explained, claim.Device)
 		}
 	}
-	routes, err := network.Routes(ctx, e.Host)
+	routes, err := addresses.Routes(ctx, e.Host)
 	for _, route := range routes {
 		if route.Prefix.Overlaps(subnet) && !slices.Contains(explained, route.Device) {
 			overlaps = append(overlaps, strings.TrimSuffix(fmt.Sprintf("the route to %s on %s", route.Prefix, route.Device), " on "))

@@ -9,8 +9,8 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/hosts"
+	"github.com/virtshift/virtshift/internal/addresses"
 	"github.com/virtshift/virtshift/internal/hypervisor"
-	"github.com/virtshift/virtshift/network"
 )
 
 var errNoSocket = fmt.Errorf("dial unix /run/libvirt/libvirt-sock: %w", fs.ErrNotExist)
@@ -172,7 +172,7 @@ func TestNetworking(t *testing.T) {
 		{name: "VPN route", cause: route(`[{"dst": "192.168.0.0/16", "dev": "tun0"}]`), id: "subnet", want: Fail, says: "192.168.0.0/16 on tun0"},
 		{name: "VPN for everything", cause: route(`[{"dst": "128.0.0.0/1", "dev": "tun0"}]`), id: "subnet", want: Pass},
 		{name: "stopped libvirt network", id: "subnet", want: Fail, says: "libvirt network old", cause: func(s *scene) {
-			s.libvirt.subnets = []network.Claim{{Prefix: netip.MustParsePrefix("192.168.126.128/25"), Network: "old"}}
+			s.libvirt.subnets = []addresses.Claim{{Prefix: netip.MustParsePrefix("192.168.126.128/25"), Network: "old"}}
 		}},
 		{name: "service network", id: "subnet", want: Fail, says: "192.168.0.0/16", cause: func(s *scene) {
 			s.parse("networking: {machineNetwork: [{cidr: 192.168.126.0/24}], serviceNetwork: [192.168.0.0/16]},")

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/virtshift/virtshift/internal/addresses"
 	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/internal/image"
 	"github.com/virtshift/virtshift/internal/record"
-	"github.com/virtshift/virtshift/network"
 )
 
 const (
@@ -28,7 +28,7 @@ type inventory struct {
 	version  hypervisor.Version
 	networks []virtualNetwork
 	// subnets are those of the other networks.
-	subnets []network.Claim
+	subnets []addresses.Claim
 	domains []domain
 	// foreignPools are somebody else's, and have a name that we need.
 	foreignPools []string
@@ -73,7 +73,7 @@ func takeInventory(ctx context.Context, in Input) (*inventory, error) {
 	inv := &inventory{}
 	var calls errgroup.Group
 	calls.Go(func() (err error) {
-		inv.subnets, err = network.Subnets(ctx, in.Libvirt)
+		inv.subnets, err = addresses.Subnets(ctx, in.Libvirt)
 		return err
 	})
 	calls.Go(func() (err error) {
@@ -89,7 +89,7 @@ func takeInventory(ctx context.Context, in Input) (*inventory, error) {
 	})
 	err := calls.Wait()
 	if slices.ContainsFunc(inv.networks, func(n virtualNetwork) bool { return n.ours }) {
-		inv.subnets = slices.DeleteFunc(inv.subnets, func(c network.Claim) bool { return c.Network == in.Plan.Network.Name })
+		inv.subnets = slices.DeleteFunc(inv.subnets, func(c addresses.Claim) bool { return c.Network == in.Plan.Network.Name })
 	}
 	return inv, err
 }

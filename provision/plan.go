@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/addresses"
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/machine"
 	"github.com/virtshift/virtshift/internal/record"
@@ -87,7 +88,7 @@ func (s *session) plan(ctx context.Context, p *project, avoid []netip.Prefix) (c
 	}
 	if !subnet.IsValid() {
 		var err error
-		if subnet, err = network.FreeSubnet(slices.Concat(avoid, spec.ClusterNetworks, spec.ServiceNetworks, s.subnetsInUse(ctx))); err != nil {
+		if subnet, err = addresses.FreeSubnet(slices.Concat(avoid, spec.ClusterNetworks, spec.ServiceNetworks, s.subnetsInUse(ctx))); err != nil {
 			return cluster.Plan{}, err
 		}
 	}
@@ -108,12 +109,12 @@ func (s *session) replan(p *project) (cluster.Plan, error) {
 
 // subnetsInUse leaves out what it cannot read; preflight reports that.
 func (s *session) subnetsInUse(ctx context.Context) []netip.Prefix {
-	var routes, networks []network.Claim
+	var routes, networks []addresses.Claim
 	if s.host != nil {
-		routes, _ = network.Routes(ctx, s.host)
+		routes, _ = addresses.Routes(ctx, s.host)
 	}
 	if s.libvirt != nil {
-		networks, _ = network.Subnets(ctx, s.libvirt)
+		networks, _ = addresses.Subnets(ctx, s.libvirt)
 	}
 	var used []netip.Prefix
 	for _, claim := range slices.Concat(routes, networks) {
@@ -138,8 +139,8 @@ func (s *session) planAndReserve(ctx context.Context, p *project) (plan cluster.
 		}
 		if err == nil {
 			// The last holder may have defined its network since we looked.
-			networks, err := network.Subnets(ctx, s.libvirt)
-			if err == nil && !slices.ContainsFunc(networks, func(c network.Claim) bool { return c.Prefix.Overlaps(subnet) }) {
+			networks, err := addresses.Subnets(ctx, s.libvirt)
+			if err == nil && !slices.ContainsFunc(networks, func(c addresses.Claim) bool { return c.Prefix.Overlaps(subnet) }) {
 				return plan, release, nil
 			}
 			if release(); err != nil {

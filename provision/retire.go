@@ -9,7 +9,6 @@ import (
 	"github.com/virtshift/virtshift/internal/kube"
 	"github.com/virtshift/virtshift/internal/machine"
 	"github.com/virtshift/virtshift/internal/parallel"
-	"github.com/virtshift/virtshift/network"
 )
 
 // retireDeparted removes all that is left of the nodes that have left the plan. Their DNS records go first, in ensureNetwork.
@@ -23,7 +22,7 @@ func (s *session) retireDeparted(ctx context.Context) error {
 		if err := s.libvirt.RemoveDomain(ctx, s.rec.Domain(node.Name)); err != nil {
 			return err
 		}
-		if err := network.ReleaseLease(ctx, s.host, s.rec.Plan, node); err != nil {
+		if err := machine.ReleaseLease(ctx, s.host, s.rec.Plan, node); err != nil {
 			s.events.Progressf(cluster.StepWarning, "remove", node.Name, "its name resolves until its DHCP lease ends: %v", err)
 		}
 		return nil

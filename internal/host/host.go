@@ -20,7 +20,6 @@ type Host interface {
 	ReadDir(ctx context.Context, path string) ([]string, error)
 	// Stat follows symbolic links.
 	Stat(ctx context.Context, path string) (FileInfo, error)
-	Readlink(ctx context.Context, path string) (string, error)
 	// Space describes the filesystem that holds path.
 	Space(ctx context.Context, path string) (Space, error)
 	// Run returns a command's standard output. A missing program matches

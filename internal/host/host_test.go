@@ -78,7 +78,6 @@ func TestFiles(t *testing.T) {
 		sandbox.Current().Sh(t, "cd "+dir+"; chown 3:4 it*; chmod 2640 it*; touch -d @1000 it*; ln -s it* .link")
 		want(t, []byte("a\x00b\n"))(h.ReadFile(ctx, dir+"/"+odd))
 		want(t, []string{".link", odd})(h.ReadDir(ctx, dir))
-		want(t, odd)(h.Readlink(ctx, dir+"/.link"))
 		want(t, FileInfo{Mode: 0o640 | fs.ModeSetgid, Size: 4, UID: 3, GID: 4, ModTime: time.Unix(1000, 0)})(h.Stat(ctx, dir+"/.link"))
 		null, err := h.Stat(ctx, "/dev/null")
 		want(t, fs.ModeDevice|fs.ModeCharDevice)(null.Mode.Type(), err)
@@ -87,7 +86,7 @@ func TestFiles(t *testing.T) {
 
 		for _, err := range []error{
 			second(h.ReadFile(ctx, "/absent")), second(h.ReadDir(ctx, "/absent")), second(h.Stat(ctx, "/absent")),
-			second(h.Readlink(ctx, "/absent")), second(h.Space(ctx, "/absent")),
+			second(h.Space(ctx, "/absent")),
 		} {
 			wantIs(t, err, fs.ErrNotExist)
 		}

@@ -44,9 +44,6 @@ func (Local) Stat(_ context.Context, path string) (FileInfo, error) {
 	return result, nil
 }
 
-// Readlink implements Host.
-func (Local) Readlink(_ context.Context, path string) (string, error) { return os.Readlink(path) }
-
 // Space implements Host.
 func (Local) Space(_ context.Context, path string) (Space, error) {
 	var stat syscall.Statfs_t

@@ -25,11 +25,6 @@ func (h *sshHost) ReadDir(ctx context.Context, path string) ([]string, error) {
 	return names, err
 }
 
-func (h *sshHost) Readlink(ctx context.Context, path string) (string, error) {
-	output, err := h.runOnFile(ctx, "readlink", path, "readlink", "-nv")
-	return string(output), err
-}
-
 func (h *sshHost) Stat(ctx context.Context, path string) (FileInfo, error) {
 	output, err := h.runOnFile(ctx, "stat", path, "stat", "-L", "-c", "%f %s %u %g %Y")
 	if err != nil {

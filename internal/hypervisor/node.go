@@ -25,21 +25,6 @@ func (c *Client) Capabilities(ctx context.Context) (*libvirtxml.Caps, error) {
 	return caps, wrap(err, "reading the capabilities of", "libvirt")
 }
 
-// Hardware is the size of the host.
-type Hardware struct {
-	CPUs      int
-	MemoryMiB int64
-}
-
-// Hardware works on every transport, also where the host's files cannot be read.
-func (c *Client) Hardware(ctx context.Context) (Hardware, error) {
-	hardware, err := get(ctx, c, func(l *libvirt.Libvirt) (Hardware, error) {
-		_, memoryKiB, cpus, _, _, _, _, _, err := l.NodeGetInfo()
-		return Hardware{CPUs: int(cpus), MemoryMiB: int64(memoryKiB >> 10)}, err
-	})
-	return hardware, wrap(err, "reading the size of", "the host")
-}
-
 // getXML is get for a call that returns one of libvirt's documents.
 func getXML[T any, P interface {
 	*T

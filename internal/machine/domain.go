@@ -42,7 +42,7 @@ func devices(rec *record.Record, node cluster.Node) *libvirtxml.DomainDeviceList
 		Disks: []libvirtxml.DomainDisk{{
 			Device: "disk",
 			Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: "qcow2", Discard: "unmap", ErrorPolicy: "stop"},
-			Source: fileSource(rec.Path(DiskOf(rec, node.Name))),
+			Source: fileSource(rec.Path(diskOf(rec, node.Name))),
 			Target: &libvirtxml.DomainDiskTarget{Dev: systemDisk, Bus: "virtio"},
 		}},
 		Interfaces: []libvirtxml.DomainInterface{{

@@ -22,7 +22,7 @@ type Layer struct {
 
 // ClaimSave records the volumes for freezing a node's present disk. The caller saves the record.
 func (p *Pool) ClaimSave(node cluster.Node, withMemory bool) Layer {
-	saved := record.SnapshotNode{Node: node, Disk: DiskOf(p.rec, node.Name)}
+	saved := record.SnapshotNode{Node: node, Disk: diskOf(p.rec, node.Name)}
 	if withMemory {
 		saved.Memory = p.claimNew(node.Name, ".memory")
 	}
@@ -128,7 +128,7 @@ func (p *Pool) redefine(ctx context.Context, layer Layer) error {
 func DiskInUse(ctx context.Context, libvirt *hypervisor.Client, rec *record.Record, node string) (string, error) {
 	domain, err := libvirt.DomainXML(ctx, rec.Domain(node))
 	if errors.Is(err, hypervisor.ErrNotFound) {
-		return DiskOf(rec, node), nil
+		return diskOf(rec, node), nil
 	}
 	if err != nil {
 		return "", err

@@ -16,8 +16,8 @@ import (
 func configVolume(node string) string  { return node + ".ign" }
 func consoleVolume(node string) string { return node + ".console.log" }
 
-// DiskOf is the volume that a node writes to, or will once it is made.
-func DiskOf(rec *record.Record, node string) string {
+// diskOf is the volume that a node writes to, or will once it is made.
+func diskOf(rec *record.Record, node string) string {
 	if machine, ok := rec.Machines[node]; ok {
 		return machine.Disk
 	}

@@ -1,4 +1,5 @@
-package network
+// Package addresses finds the IPv4 ranges that a host uses, and a free one.
+package addresses
 
 import (
 	"context"
