@@ -17,11 +17,11 @@ func (a API) Bootstrap(ctx context.Context) error {
 	defer cancel()
 	changed := make(chan struct{}, 1)
 	progress := kube.ConfigMaps.In("kube-system").Where("metadata.name=bootstrap").Mirror(ctx, a.Client, changed)
-	if err := await(ctx, a.Events, changed, pollInterval, condition{name: "bootstrap", hint: bootstrapHint, observe: describing(progress, bootstrapComplete)}); err != nil {
+	if err := await(ctx, a.Events, changed, condition{name: "bootstrap", hint: bootstrapHint, observe: describing(progress, bootstrapComplete)}); err != nil {
 		return err
 	}
 	versions, etcds := kube.ClusterVersions.Mirror(ctx, a.Client, changed), kube.Etcds.Mirror(ctx, a.Client, changed)
-	return await(ctx, a.Events, changed, pollInterval, condition{
+	return await(ctx, a.Events, changed, condition{
 		name: "etcd-member", hint: "run `virtshift diagnose`, or `oc describe etcd cluster`",
 		observe: func() (bool, string) {
 			versionList, versionErr := versions.Objects()

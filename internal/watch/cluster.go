@@ -30,7 +30,7 @@ func (a API) Cluster(ctx context.Context) error {
 		}
 	}
 	operators := operatorJudge{steadyFor: a.SteadyFor, poweredOn: mastersPoweredOn}
-	return await(ctx, a.Events, changed, pollInterval, append(conditions,
+	return await(ctx, a.Events, changed, append(conditions,
 		condition{name: "operators", hint: clusterHint, observe: describing(kube.ClusterOperators.Mirror(ctx, a.Client, changed), operators.settled)},
 		condition{name: "pools", hint: clusterHint, observe: describing(kube.MachineConfigPools.Mirror(ctx, a.Client, changed), poolsSettled)},
 		condition{name: "version", hint: clusterHint, observe: describing(kube.ClusterVersions.Mirror(ctx, a.Client, changed), versionSettled)},

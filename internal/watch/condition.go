@@ -45,10 +45,10 @@ func (u *Unmet) Summary() string {
 func (u *Unmet) Unwrap() error { return u.Cause }
 
 // await returns once all the conditions hold together. It looks when changed
-// is signalled and at each interval, and reports every change in what it sees.
+// is signalled and at each pollInterval, and reports every change in what it sees.
 // When ctx ends, the error is the first Unmet, so put causes before their effects.
-func await(ctx context.Context, events cluster.Sink, changed <-chan struct{}, interval time.Duration, conditions ...condition) error {
-	ticker := time.NewTicker(interval)
+func await(ctx context.Context, events cluster.Sink, changed <-chan struct{}, conditions ...condition) error {
+	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	last := make([]Unmet, len(conditions))
 	for {

@@ -20,7 +20,7 @@ const pollInterval = 500 * time.Millisecond
 
 // Until waits for a condition that its caller observes.
 func Until(ctx context.Context, events cluster.Sink, name, hint string, observe func() (met bool, seen string)) error {
-	return await(ctx, events, nil, pollInterval, condition{name: name, hint: hint, observe: observe})
+	return await(ctx, events, nil, condition{name: name, hint: hint, observe: observe})
 }
 
 // Leases waits until every node has asked for its address.
@@ -59,7 +59,7 @@ func SSH(ctx context.Context, events cluster.Sink, h host.Host, nodes []cluster.
 				return true, "answers at " + address
 			},
 		}
-		waits.Go(func() { failures[i] = await(ctx, events, nil, pollInterval, answers) })
+		waits.Go(func() { failures[i] = await(ctx, events, nil, answers) })
 	}
 	waits.Wait()
 	return cmp.Or(failures...)
