@@ -86,6 +86,8 @@ func TestBadUsage(t *testing.T) {
 		"upp":                             "Did you mean",
 		"up --wait-for=soon":              "started, ssh, bootstrap or cluster",
 		"up --skip=memroy":                "memory",
+		"up demo":                         "did you mean --dir demo?",
+		"up --wiat-for ssh":               "did you mean --wait-for?",
 		"up":                              "virtshift init",
 		"status":                          "--cluster NAME",
 		"status a b":                      "at most 1",

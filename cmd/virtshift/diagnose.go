@@ -90,7 +90,7 @@ func (a *app) printFindings(findings []cluster.Finding) error {
 func newGather(a *app) *cobra.Command {
 	var path string
 	command := &cobra.Command{
-		Use: "gather", GroupID: groupInspect, Args: cobra.NoArgs,
+		Use: "gather", GroupID: groupInspect, Args: flagFor("cluster"),
 		Short: "Write a redacted bundle for a bug report",
 		Long: `Collects consoles, journals, libvirt's XML and the API's state in one archive, with
 pull secrets, keys, tokens and passwords removed, and prints its path. diagnose

@@ -14,7 +14,7 @@ func newInit(a *app) *cobra.Command {
 	var wanted provision.InitOptions
 	var masters, workers int
 	command := &cobra.Command{
-		Use: "init", GroupID: groupBuild, Args: cobra.NoArgs,
+		Use: "init", GroupID: groupBuild, Args: flagFor("dir"),
 		Short: "Write a new cluster directory",
 		Long: `Writes a commented install-config.yaml and virtshift.yaml, and never overwrites either.
 It looks for your pull secret and SSH key, and says which preset fits the host's memory.

@@ -15,7 +15,7 @@ import (
 func newPlan(a *app) *cobra.Command {
 	var asXML bool
 	command := &cobra.Command{
-		Use: "plan", GroupID: groupBuild, Args: cobra.NoArgs,
+		Use: "plan", GroupID: groupBuild, Args: flagFor("dir"),
 		Short:   "Show what up would make",
 		Long:    "Shows the network, nodes and DNS records that up would make. It changes nothing,\nand needs no libvirt, image or pull secret.",
 		Example: "  virtshift plan --dir demo\n  virtshift plan --xml",

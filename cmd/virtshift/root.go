@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -76,6 +74,7 @@ Exit status: 0 done; 1 other failure; 2 bad usage or input; 3 preflight failed;
 			return nil
 		},
 	}
+	root.SetFlagErrorFunc(suggestFlag)
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
@@ -101,52 +100,8 @@ Exit status: 0 done; 1 other failure; 2 bad usage or input; 3 preflight failed;
 	return root
 }
 
-// parent makes a command that only holds others. Left alone, cobra answers a mistyped one with help and status 0.
-func parent(command *cobra.Command, children ...*cobra.Command) *cobra.Command {
-	command.AddCommand(children...)
-	command.SuggestionsMinimumDistance = 2
-	command.Args = func(command *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return fmt.Errorf("`%s` needs a subcommand", command.CommandPath())
-		}
-		if near := command.SuggestionsFor(args[0]); len(near) > 0 {
-			return fmt.Errorf("unknown command %q; did you mean %s?", args[0], near[0])
-		}
-		return fmt.Errorf("unknown command %q", args[0])
-	}
-	command.Run = func(*cobra.Command, []string) {}
-	return command
-}
-
 func (a *app) options() provision.Options {
 	return provision.Options{Dir: a.dir, Cluster: a.cluster, URI: a.uri, Events: a.show}
-}
-
-// takesName lets a command name its cluster by an argument.
-func (a *app) takesName(command *cobra.Command) *cobra.Command {
-	command.ValidArgsFunction = firstArgument(a.completeClusters)
-	command.Args = func(command *cobra.Command, args []string) error {
-		if err := cobra.MaximumNArgs(1)(command, args); err != nil || len(args) == 0 {
-			return err
-		}
-		if args[0] == "" {
-			return errors.New("the cluster's name is empty")
-		}
-		if a.cluster != "" && a.cluster != args[0] {
-			return fmt.Errorf("two clusters are named, %s and %s; give one", args[0], a.cluster)
-		}
-		a.cluster = args[0]
-		return nil
-	}
-	return command
-}
-
-// guessOutput finds -o json in a command line that cobra gave up on before it got that far.
-func (a *app) guessOutput(args []string) {
-	line := " " + strings.Join(args, " ") + " "
-	if slices.ContainsFunc([]string{" -o json ", " -ojson ", " -o=json ", " --output json ", " --output=json "}, func(form string) bool { return strings.Contains(line, form) }) {
-		a.output = "json"
-	}
 }
 
 // interruption replaces an error that only echoes Ctrl-C with how to go on.

@@ -9,7 +9,7 @@ import (
 func newScale(a *app) *cobra.Command {
 	var scale provision.ScaleOptions
 	command := &cobra.Command{
-		Use: "scale --workers N", GroupID: groupOperate, Args: cobra.NoArgs,
+		Use: "scale --workers N", GroupID: groupOperate, Args: flagFor("workers"),
 		Short: "Add or remove workers",
 		Long: `Sets the number of workers. New ones are approved; leaving ones are cordoned,
 drained and deleted. DHCP and DNS follow at once. A later up keeps this number,

@@ -58,7 +58,7 @@ func newSnapshotRestore(a *app) *cobra.Command {
 
 func newSnapshotList(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Args: cobra.NoArgs,
+		Use: "list", Aliases: []string{"ls"}, Args: flagFor("cluster"),
 		Short:   "Show a cluster's snapshots",
 		Example: "  virtshift snapshot list --cluster demo",
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -96,15 +96,5 @@ func newSnapshotDelete(a *app) *cobra.Command {
 				Deleted string `json:"deleted"`
 			}{args[0]}, func(w io.Writer) { fmt.Fprintf(w, "Snapshot %s is deleted.\n", args[0]) })
 		},
-	}
-}
-
-// needs accepts one argument, and says what it is when there is none.
-func needs(what string) cobra.PositionalArgs {
-	return func(command *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return fmt.Errorf("`%s` needs %s", command.CommandPath(), what)
-		}
-		return cobra.ExactArgs(1)(command, args)
 	}
 }

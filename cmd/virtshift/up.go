@@ -18,7 +18,7 @@ const stagesHelp = `The stages:
 func newUp(a *app) *cobra.Command {
 	var up provision.UpOptions
 	command := &cobra.Command{
-		Use: "up", GroupID: groupBuild, Args: cobra.NoArgs,
+		Use: "up", GroupID: groupBuild, Args: flagFor("dir"),
 		Short: "Check the host, make the cluster, and watch it to ready",
 		Long: `Checks the host, makes whatever the cluster lacks, and watches it to a stage. Run
 it again to go on after an interruption or to mend drift; on a finished cluster
