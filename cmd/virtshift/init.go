@@ -33,7 +33,7 @@ Presets: single is 1 master, compact 3 masters, and standard 3 masters and 2 wor
 				return err
 			}
 			return a.print(result, func(w io.Writer) {
-				fmt.Fprintf(w, "Wrote %s.\n  - %s\n\nNext: virtshift up --dir %s\n", strings.Join(result.Files, " and "), strings.Join(result.Notes, "\n  - "), a.dir)
+				fmt.Fprintf(w, "Wrote %s.\n  - %s\n\nNext: virtshift up%s\n", strings.Join(result.Files, " and "), strings.Join(result.Notes, "\n  - "), a.sameCluster())
 			})
 		},
 	}

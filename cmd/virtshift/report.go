@@ -114,6 +114,20 @@ func (a *app) printOutcome(outcome provision.Outcome) {
 		fmt.Fprintf(a.stdout, "  console:    %s\n", outcome.ConsoleURL)
 		fmt.Fprintf(a.stdout, "  log in as:  kubeadmin, with the password in %s\n", filepath.Join(filepath.Dir(outcome.Kubeconfig), "kubeadmin-password"))
 	}
-	fmt.Fprintf(a.stdout, "  kubeconfig: export KUBECONFIG=%s\n", outcome.Kubeconfig)
-	fmt.Fprintf(a.stdout, "              or eval \"$(virtshift env --cluster %s)\"\n", outcome.Name)
+	fmt.Fprintf(a.stdout, "  kubeconfig: export KUBECONFIG=%s\n", shellQuote(outcome.Kubeconfig))
+	fmt.Fprintf(a.stdout, "              or eval \"$(virtshift env%s)\"\n", a.sameCluster())
+}
+
+// sameCluster repeats the flags that chose this command's cluster.
+func (a *app) sameCluster() (flags string) {
+	if a.dir != "." {
+		flags += " --dir " + shellQuote(a.dir)
+	}
+	if a.cluster != "" {
+		flags += " --cluster " + shellQuote(a.cluster)
+	}
+	if a.uri != "" {
+		flags += " --connect " + shellQuote(a.uri)
+	}
+	return flags
 }

@@ -47,8 +47,6 @@ func newBalancer(config *rest.Config, nodes []cluster.Node, dial Dialer) (*balan
 		b.servers = append(b.servers, &server{node: node, transport: &http.Transport{
 			TLSClientConfig: tlsConfig.Clone(), TLSHandshakeTimeout: probeTimeout,
 			ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout},
-			// HTTP/2 carries every request on one connection; this keeps a burst from opening several.
-			MaxConnsPerHost: 1,
 			DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 				_, port, err := net.SplitHostPort(address)
 				if err != nil {
@@ -133,9 +131,9 @@ func (e noServer) Error() string { return strings.ReplaceAll(e.error.Error(), "\
 func (e noServer) Unwrap() error { return e.error }
 
 // probe asks /readyz, because a server that is stopping passes /healthz for
-// another 70 s. Releases before 4.2 have only /healthz.
+// another 70 s. The oldest releases lack it, and get what the installer asks.
 func (s *server) probe(ctx context.Context, url string) (answered bool, err error) {
-	for _, path := range []string{"/readyz", "/healthz"} {
+	for _, path := range []string{"/readyz", "/version"} {
 		request, requestErr := http.NewRequestWithContext(ctx, http.MethodGet, url+path, nil)
 		if requestErr != nil {
 			return false, requestErr
