@@ -21,6 +21,10 @@ type progress struct {
 type step struct {
 	name  string
 	tasks []*task
+	// busy is the time in which any task was under way, up to the last event at seen.
+	// A step can be taken up again, as the network is when bootstrap goes.
+	busy time.Duration
+	seen time.Time
 }
 
 // task is one step's work on one node, or on none.
@@ -39,16 +43,17 @@ func (p *progress) apply(event cluster.Event, now time.Time) *task {
 		i, p.steps = len(p.steps), append(p.steps, &step{name: event.Step})
 	}
 	s := p.steps[i]
+	s.busy, s.seen = s.spent(now), now
 	j := slices.IndexFunc(s.tasks, func(t *task) bool { return t.node == event.Node })
 	if j < 0 {
 		j, s.tasks = len(s.tasks), append(s.tasks, &task{step: event.Step, node: event.Node, started: now})
 	}
 	t := s.tasks[j]
+	if t.done() {
+		t.started, t.ended = now.Add(-t.elapsed(now)), time.Time{}
+	}
 	t.message, t.bytes, t.totalBytes = oneLine(event.Message), event.Bytes, event.TotalBytes
-	switch {
-	case event.State != cluster.StepDone:
-		t.ended = time.Time{}
-	case !t.done():
+	if event.State == cluster.StepDone {
 		t.ended = now
 	}
 	return t
@@ -59,6 +64,13 @@ func (t *task) done() bool { return !t.ended.IsZero() }
 func (t *task) label() string { return label(t.step, t.node) }
 
 func (t *task) elapsed(now time.Time) time.Duration { return cmp.Or(t.ended, now).Sub(t.started) }
+
+func (s *step) spent(now time.Time) time.Duration {
+	if slices.ContainsFunc(s.tasks, func(t *task) bool { return !t.done() }) {
+		return s.busy + now.Sub(s.seen)
+	}
+	return s.busy
+}
 
 // folded stands for all of a step's tasks in one line.
 func (s *step) folded() *task {
@@ -89,19 +101,14 @@ func (s *step) folded() *task {
 // timeSpent lists the longest steps. They overlap, so they need not add up.
 func (p *progress) timeSpent(now time.Time) string {
 	const mostSteps = 6
-	var steps []*task
-	for _, s := range p.steps {
-		if t := s.folded(); t.elapsed(now) >= 50*time.Millisecond {
-			steps = append(steps, t)
-		}
-	}
+	steps := slices.DeleteFunc(slices.Clone(p.steps), func(s *step) bool { return s.spent(now) < 50*time.Millisecond })
 	if len(steps) == 0 {
 		return ""
 	}
-	slices.SortStableFunc(steps, func(a, b *task) int { return cmp.Compare(b.elapsed(now), a.elapsed(now)) })
+	slices.SortStableFunc(steps, func(a, b *step) int { return cmp.Compare(b.spent(now), a.spent(now)) })
 	var parts []string
-	for _, t := range steps[:min(len(steps), mostSteps)] {
-		parts = append(parts, t.step+" "+duration(t.elapsed(now)))
+	for _, s := range steps[:min(len(steps), mostSteps)] {
+		parts = append(parts, s.name+" "+duration(s.spent(now)))
 	}
 	return fmt.Sprintf("Where the time went (%s in all): %s\n", duration(now.Sub(p.started)), strings.Join(parts, ", "))
 }
