@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/fixtures/lab"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 	"github.com/virtshift/virtshift/fixtures/tiny"
 	"github.com/virtshift/virtshift/provision"
@@ -113,4 +114,26 @@ func TestAKilledUploadIsNeverBooted(t *testing.T) {
 	if len(images) != 1 || !strings.HasPrefix(h.Must(t, "sha256sum", images[0].Path), server.sha) || !strings.Contains(h.virsh("dumpxml", "two-master-0"), images[0].Path) {
 		t.Errorf("the nodes do not run on one whole image: %+v", images)
 	}
+}
+
+func TestImageIsDownloadedThroughTheProxy(t *testing.T) {
+	h := newHost(t, sandbox.Options{})
+	image, sha, err := tiny.Image()
+	h.check(err)
+	listener, err := h.ListenOnPeer(3128)
+	h.check(err)
+	defer listener.Close()
+	const source = "http://behind-the-proxy.example.test/boot.qcow2"
+	go func() {
+		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.RequestURI != source {
+				http.NotFound(w, r)
+				return
+			}
+			http.ServeFile(w, r, image)
+		}))
+	}()
+	dir := h.writeDir(readyFiles("demo", 1, 0, `{"ignition": {"version": "3.2.0"}}`, lab.Settings("64MiB", "64MiB")+imageSetting(source, sha)))
+	h.withEnv("HTTP_PROXY=http://" + listener.Addr().String()).must(upArgs(dir)...)
+	h.must("image", "list", "-o", "json").expect(0, sha)
 }

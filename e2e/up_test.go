@@ -32,6 +32,8 @@ func TestPlainIgnitionMachines(t *testing.T) {
 	h.must("console", "--cluster", "demo", "master-0").expect(0, "Ignition finished successfully")
 	h.must("__complete", "ssh", "--cluster", "demo", "").expect(0, "master-0")
 	h.must("__complete", "down", "").expect(0, "demo")
+	h.newTerminal().useInteractively()
+	h.expectNothingLeft()
 }
 
 func TestWrongDNSAnswerStopsUpBeforeAnyNode(t *testing.T) {

@@ -30,7 +30,7 @@ func newConnection(socket net.Conn) *connection {
 }
 
 // Dial hands go-libvirt the socket.
-func (c *connection) Dial() (net.Conn, error) { return &endOnce{Conn: c.socket}, nil }
+func (c *connection) Dial() (net.Conn, error) { return &ordered{Conn: c.socket}, nil }
 
 // close skips go-libvirt's Disconnect, which makes a call first and so can hang.
 func (c *connection) close() {
