@@ -1,6 +1,12 @@
 package e2e
 
-import "strings"
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/virtshift/virtshift/internal/poll"
+)
 
 // terminal is a shell in tmux, with virtshift on hand as $V.
 type terminal struct{ *testHost }
@@ -17,9 +23,15 @@ func (h *testHost) newTerminal() terminal {
 func (t terminal) press(want string, keys ...string) {
 	t.t.Helper()
 	t.Must(t.t, append([]string{"tmux", "-S", "/run/tmux", "send-keys"}, keys...)...)
-	t.eventually(want+" on the screen", func() bool {
-		return strings.Contains(t.Must(t.t, "tmux", "-S", "/run/tmux", "capture-pane", "-p"), want)
-	})
+	ctx, cancel := context.WithTimeout(t.t.Context(), 2*time.Minute)
+	defer cancel()
+	var screen string
+	if poll.Until(ctx, 50*time.Millisecond, func() (bool, error) {
+		screen = t.Must(t.t, "tmux", "-S", "/run/tmux", "capture-pane", "-p")
+		return strings.Contains(screen, want), nil
+	}) != nil {
+		t.t.Fatalf("no %q on the screen:\n%s", want, screen)
+	}
 }
 
 // useInteractively logs in to a running cluster named demo, and then takes it down.
@@ -31,7 +43,7 @@ func (t terminal) useInteractively() {
 	})
 	t.press("console ended with 0", "C-]")
 
-	t.press("~ $", `clear; $V ssh master-0 --cluster demo; echo "ssh ended with $?"`, "Enter")
+	t.press("-bash-", `clear; $V ssh master-0 --cluster demo; echo "ssh ended with $?"`, "Enter")
 	t.press("200 120", "stty size", "Enter")
 	t.press("ssh ended with 3", "exit 3", "Enter")
 

@@ -41,7 +41,7 @@ func PlanXML(ctx context.Context, options Options) ([]string, error) {
 	return documents, err
 }
 
-// glanceTimeout keeps Plan from waiting on a libvirt that it can do without.
+// glanceTimeout bounds a look that we can do without.
 const glanceTimeout = 2 * time.Second
 
 // draft is the record that Up would start from.

@@ -21,6 +21,14 @@ func (s *session) watch(ctx context.Context, stage cluster.Stage) (Outcome, erro
 	if stage == cluster.StageStarted && s.unlock != nil {
 		return s.arrive(ctx, stage, "") // This session has just started and proved everything.
 	}
+	// A cluster that got there before is most likely there still, and gathering evidence would only slow the look.
+	if s.rec.Reached.AtLeast(stage) {
+		glance, cancel := context.WithTimeout(ctx, glanceTimeout)
+		consoleURL, err := s.reach(glance, stage)
+		if cancel(); err == nil {
+			return s.arrive(ctx, stage, consoleURL)
+		}
+	}
 	watchCtx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	monitor := s.monitor(watchCtx, stage)
