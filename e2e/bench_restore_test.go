@@ -3,6 +3,7 @@ package e2e
 import (
 	"testing"
 
+	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 )
 
@@ -13,7 +14,15 @@ func BenchmarkRestore(b *testing.B) {
 	times := stopwatch{}
 	times.time("up", func() { h.must("up", "--dir", dir) })
 	for range 9 {
-		times.time("up-again", func() { h.must("up", "--dir", dir) })
+		var again outcome
+		times.time("up-again", func() { again = h.must("up", "--dir", dir, "-o", "json") })
+		// All that follows the proof of the network is requests to the emulated API server.
+		for _, event := range again.events() {
+			if event.Step == "network" && event.State == cluster.StepDone {
+				times["up-again-in-api"] = append(times["up-again-in-api"], again.result().Time.Sub(event.Time))
+			}
+		}
+		times.time("kubectl", func() { labCluster{h, dir}.kubectl("get", "nodes,csr,clusteroperators,machineconfigpools,clusterversions") })
 		times.time("status", func() { h.must("status", "--dir", dir) })
 	}
 	times.time("save", func() { h.must("snapshot", "save", "clean", "--dir", dir) })

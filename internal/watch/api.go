@@ -46,14 +46,17 @@ func (a API) Reachable(ctx context.Context) error {
 	})
 }
 
-// noise is what varies between two reports of the same network error.
-var noise = regexp.MustCompile(`(Get "[^"]*"|(dial|read|write) tcp [^ ]*|connect|read): `)
+// Each change in what is seen is reported, so these even out what varies between two tries at the same state.
+var (
+	noise   = regexp.MustCompile(`(Get "[^"]*"|(dial|read|write) tcp [^ ]*|connect|read): `)
+	silence = regexp.MustCompile(`no route to host|i/o timeout|context deadline exceeded`)
+)
 
 func describeError(err error) string {
 	if apierrors.IsNotFound(err) {
 		return "the API does not serve this resource yet"
 	}
-	return noise.ReplaceAllString(err.Error(), "")
+	return silence.ReplaceAllString(noise.ReplaceAllString(err.Error(), ""), "no answer")
 }
 
 // describing turns a mirror and a judge of its objects into an observation.

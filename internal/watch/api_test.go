@@ -18,7 +18,7 @@ func TestWayToAReadyCluster(t *testing.T) {
 
 	r.Stop()
 	done := r.background(r.api.Reachable)
-	r.await("working api : bootstrap: no route to host; master-0: connection refused")
+	r.await("working api : bootstrap: no answer; master-0: connection refused")
 	r.Restart(t)
 	r.check(<-done)
 
