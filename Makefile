@@ -5,6 +5,8 @@ TOOLS := /var/cache/virtshift-test/bin
 # Tests run where there is no route out, so that nothing they try can leave the machine.
 SANDBOX := go run ./fixtures/cmd/sandbox
 GO_TEST := $(SANDBOX) -no-libvirt go test -count=1
+# The end-to-end tests run after the rest: three emulated masters need both of two cores to keep a quorum.
+NOT_E2E = $$(go list ./... | grep -v /e2e)
 FUZZTIME ?= 30s
 
 help: ## List the targets
@@ -20,13 +22,15 @@ lint: deps ## Check formatting, and run go vet and the other linters
 	$(TOOLS)/golangci-lint run
 
 check: lint ## The quick gate: lint, then all but the end-to-end tests with the race detector
-	$(GO_TEST) -race $$(go list ./... | grep -v /e2e)
+	$(GO_TEST) -race $(NOT_E2E)
 
 test: lint ## Everything that CI runs
-	$(GO_TEST) -timeout 28m ./...
+	$(GO_TEST) $(NOT_E2E)
+	$(GO_TEST) -timeout 25m ./e2e
 
 test-long: deps ## Every test, with those that are too slow for CI
-	$(GO_TEST) -timeout 4h -tags long ./...
+	$(GO_TEST) -tags long $(NOT_E2E)
+	$(GO_TEST) -timeout 4h -tags long ./e2e
 
 sweep: deps ## Kill up and down at 200 points
 	$(GO_TEST) -timeout 1h -v -run TestKillSweep ./e2e -kill-points 200
