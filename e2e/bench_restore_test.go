@@ -22,7 +22,9 @@ func BenchmarkRestore(b *testing.B) {
 				times["up-again-in-api"] = append(times["up-again-in-api"], again.result().Time.Sub(event.Time))
 			}
 		}
-		times.time("kubectl", func() { labCluster{h, dir}.kubectl("get", "nodes,csr,clusteroperators,machineconfigpools,clusterversions") })
+		times.time("kubectl", func() {
+			labCluster{h, dir}.kubectl("get", "nodes,csr,clusteroperators,machineconfigpools,clusterversions")
+		})
 		times.time("status", func() { h.must("status", "--dir", dir) })
 	}
 	times.time("save", func() { h.must("snapshot", "save", "clean", "--dir", dir) })
