@@ -29,6 +29,9 @@ type Plan struct {
 	Records       []Record `json:"records"`
 	// MastersSchedulable says that routers and workloads may run on masters.
 	MastersSchedulable bool `json:"mastersSchedulable"`
+	// RoutersOnWorkers says that a lone master leaves the routers to the nodes
+	// with the worker role, as it does before 4.11.
+	RoutersOnWorkers bool `json:"routersOnWorkers,omitempty"`
 }
 
 // Network is the cluster's libvirt network.
@@ -55,6 +58,7 @@ func NewPlan(spec *Spec, subnet netip.Prefix) (Plan, error) {
 		Notes:              append([]string{}, spec.Notes...),
 		Nodes:              []Node{newNode(spec.Name, subnet, RoleBootstrap, 0, spec.Bootstrap)},
 		MastersSchedulable: spec.MastersSchedulable,
+		RoutersOnWorkers:   spec.RoutersOnWorkers,
 	}
 	for i := range spec.Masters {
 		plan.Nodes = append(plan.Nodes, newNode(spec.Name, subnet, RoleMaster, i, spec.Master))

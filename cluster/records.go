@@ -18,10 +18,10 @@ type Record struct {
 func (p Plan) APINodes() []Node { return p.NodesOf(RoleBootstrap, RoleMaster) }
 
 // RouterNodes lists the nodes behind *.apps. On platform none, a lone master
-// runs the router even when there are workers.
+// runs the router even when there are workers, unless RoutersOnWorkers is set.
 func (p Plan) RouterNodes() []Node {
 	switch masters := p.NodesOf(RoleMaster); {
-	case len(masters) == 1:
+	case len(masters) == 1 && !p.RoutersOnWorkers:
 		return masters
 	case p.MastersSchedulable:
 		return p.NodesOf(RoleMaster, RoleWorker)

@@ -24,6 +24,8 @@ type Spec struct {
 	Masters, Workers          int
 	// MastersSchedulable is fixed at install time, and true when there were no workers.
 	MastersSchedulable bool
+	// RoutersOnWorkers is Plan's field of that name, where ready assets have fixed it.
+	RoutersOnWorkers bool
 
 	// MachineNetwork is the nodes' subnet. The zero value asks for a free one.
 	MachineNetwork  netip.Prefix

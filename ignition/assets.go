@@ -106,27 +106,13 @@ func (a *Assets) ReleaseImage() string {
 // installer's defaults filled in and without the pull secret.
 func (a *Assets) InstallConfig() []byte {
 	var configMap struct{ Data map[string]string }
-	if err := yaml.Unmarshal(a.File("/opt/openshift/manifests/cluster-config.yaml"), &configMap); err != nil {
+	if err := yaml.Unmarshal(a.File(bootstrapManifests+"cluster-config.yaml"), &configMap); err != nil {
 		return nil
 	}
 	if config := configMap.Data["install-config"]; config != "" {
 		return []byte(config)
 	}
 	return nil
-}
-
-// MastersSchedulable reads the scheduler manifest. Releases before 4.2 have none.
-func (a *Assets) MastersSchedulable() (schedulable, known bool) {
-	var scheduler struct {
-		Spec struct {
-			MastersSchedulable *bool `yaml:"mastersSchedulable"`
-		}
-	}
-	err := yaml.Unmarshal(a.File("/opt/openshift/manifests/cluster-scheduler-02-config.yml"), &scheduler)
-	if err != nil || scheduler.Spec.MastersSchedulable == nil {
-		return false, false
-	}
-	return *scheduler.Spec.MastersSchedulable, true
 }
 
 // Domain is the cluster domain in which a role's nodes look for their config server.

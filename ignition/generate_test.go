@@ -24,6 +24,7 @@ const pullSecret = `{"auths":{"registry.example.test":{"auth":"dXNlcjpwYXNz"}}}`
 const oldConfig = `apiVersion: v1beta1
 baseDomain: example.test
 metadata: {name: demo}
+clusterID: 0b1f6ef2-7f3c-4a5e-9d55-0c7d1a1c2b3e
 networking: {type: OpenshiftSDN}
 platform: {libvirt: {}}
 pullSecret: '` + pullSecret + "'\n"
@@ -68,6 +69,8 @@ func TestEachRelease(t *testing.T) {
 		"4.6.1":                              {"3.1.0", ""},
 		"4.7.0":                              {"3.2.0", ""},
 		"4.8.0":                              {"3.2.0", "qcow2.gz"},
+		"4.10.3":                             {"3.2.0", "qcow2.gz"},
+		"4.15.0":                             {"3.2.0", "qcow2.gz"},
 		"4.16.0":                             {"3.2.0", "qcow2.gz"},
 		"4.18.0-okd-scos.8":                  {"3.2.0", "qcow2.xz"},
 		"4.19.0-okd-scos.1":                  {"3.2.0", "qcow2.gz"},
@@ -80,6 +83,9 @@ func TestEachRelease(t *testing.T) {
 			assets := generate(t, installer, t.TempDir())
 			if assets.ReleaseImage() != standin.Named(version).Image || installer.Release.OKD != standin.Named(version).OKD() {
 				t.Errorf("%+v made assets for %s", installer.Release, assets.ReleaseImage())
+			}
+			if !strings.Contains(string(assets.InstallConfig()), "- cidr: "+plan.Network.CIDR.String()) {
+				t.Errorf("the installer did not take the subnet:\n%s", assets.InstallConfig())
 			}
 			for _, node := range plan.Nodes {
 				data, err := assets.NodeConfig(plan, node)

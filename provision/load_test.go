@@ -2,11 +2,15 @@ package provision
 
 import (
 	"errors"
+	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/virtshift/virtshift/cluster"
 )
 
 func TestReadyAssetsHoldTheirConfig(t *testing.T) {
@@ -87,5 +91,30 @@ func TestBrokenProjectIsStillIdentified(t *testing.T) {
 	t.Setenv("LIBVIRT_DEFAULT_URI", "qemu+ssh://server.test/system")
 	if dir, name, uri, err := identifyProject(link, ""); err != nil || dir != d.path || name != "lab" || uri != "qemu+ssh://server.test/system" {
 		t.Errorf("got %s, %s, %s, %v", dir, name, uri, err)
+	}
+}
+
+func TestReadyAssetsSayWhereRoutersRun(t *testing.T) {
+	for _, c := range []struct {
+		release          string
+		masters, workers int
+		want             string
+	}{
+		{"4.11.0", 1, 1, "master-0"},
+		{"4.10.3", 1, 1, "worker-0"},
+		{"4.10.3", 1, 0, "master-0, worker-0"},
+		{"4.2.0", 3, 0, "master-0, master-1, master-2, worker-0"},
+		{"4.1.0", 3, 0, "worker-0"},
+	} {
+		d := newTestDir(t, labConfig+fmt.Sprintf("controlPlane: {replicas: %d}\ncompute: [{replicas: %d}]", c.masters, c.workers))
+		d.install(c.release, 0)
+		d.makeReady().settings("worker: {count: 1}")
+		p, err := loadProject(d.path, "")
+		d.must(err)
+		plan, err := cluster.NewPlan(p.spec, netip.MustParsePrefix(d.subnet))
+		d.must(err)
+		if got := nodeNames(plan.RouterNodes()); got != c.want {
+			t.Errorf("%+v: *.apps names %s", c, got)
+		}
 	}
 }

@@ -39,6 +39,22 @@ func (s *session) ensureNetwork(ctx context.Context) error {
 	return nil
 }
 
+// followRouters points *.apps where the assets put the routers. The release and
+// the user's manifests both have a say in that, and the plan is older than the assets.
+func (s *session) followRouters(ctx context.Context) error {
+	plan, planned := s.rec.Plan, s.rec.Plan.RouterNodes()
+	plan.RoutersOnWorkers = len(plan.NodesOf(cluster.RoleMaster)) == 1 && s.assets.RoutersOnWorkers()
+	if schedulable, known := s.assets.MastersSchedulable(); known {
+		plan.MastersSchedulable = schedulable
+	}
+	s.rec.Plan = plan.WithNodes(plan.Nodes)
+	if slices.Equal(plan.RouterNodes(), planned) || !plan.OwnsWildcard() {
+		return nil
+	}
+	s.events.Progressf(cluster.StepNote, "network", "", "the installer's manifests put the routers on %s, so *.apps leads there", nodeNames(plan.RouterNodes()))
+	return s.ensureNetwork(ctx)
+}
+
 // reconnectNodes mends the running nodes' links after their network was restarted, by us or by anyone.
 func (s *session) reconnectNodes(ctx context.Context, networkWasActive bool) error {
 	if !s.rec.Booted() {

@@ -45,7 +45,7 @@ func (p *project) adoptReadyAssets() error {
 	if madeFrom.Masters != spec.Masters {
 		spec.Notes = append(spec.Notes, fmt.Sprintf("warning: the assets were made for %d masters, not %d, so the install is unlikely to finish; change the count, or make the assets again", madeFrom.Masters, spec.Masters))
 	}
-	spec.MastersSchedulable = madeFrom.MastersSchedulable
+	spec.MastersSchedulable, spec.RoutersOnWorkers = madeFrom.MastersSchedulable, spec.Masters == 1 && p.assets.RoutersOnWorkers()
 	if schedulable, known := p.assets.MastersSchedulable(); known {
 		spec.MastersSchedulable = schedulable
 	}

@@ -54,7 +54,7 @@ func Scale(ctx context.Context, options Options, scale ScaleOptions) (Outcome, e
 // routerWorkers is how many workers the routers need. Their number is fixed at
 // install time: two, on distinct nodes, or one if there was one worker.
 func (s *session) routerWorkers() int {
-	if s.rec.Plan.MastersSchedulable || len(s.rec.Plan.NodesOf(cluster.RoleMaster)) == 1 {
+	if slices.ContainsFunc(s.rec.Plan.RouterNodes(), func(node cluster.Node) bool { return node.Role == cluster.RoleMaster }) {
 		return 0
 	}
 	return min(s.rec.InstalledWorkers, 2)

@@ -82,6 +82,9 @@ func (s *session) build(ctx context.Context, p *project) error {
 	s.assets = p.assets
 	if !booted {
 		s.rec.Assets, s.rec.CertificatesExpire = s.assets.Fingerprint(), s.assets.Validity().NotAfter
+		if err := s.followRouters(ctx); err != nil {
+			return err
+		}
 	}
 	return s.ensureNodes(ctx)
 }
