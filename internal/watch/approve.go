@@ -54,16 +54,14 @@ func (p *Approver) Wait() { <-p.done }
 func (p *Approver) run(ctx context.Context) {
 	defer close(p.done)
 	for ctx.Err() == nil {
-		var retry <-chan time.Time
 		var idle chan<- struct{}
+		again := pollInterval
 		if p.sweep(ctx) {
-			idle = p.idle
-		} else {
-			retry = time.After(pollInterval)
+			idle, again = p.idle, othersPatience/4
 		}
 		select {
 		case <-p.changed:
-		case <-retry:
+		case <-time.After(again):
 		case idle <- struct{}{}:
 		case <-ctx.Done():
 		}
@@ -80,6 +78,8 @@ func (p *Approver) sweep(ctx context.Context) bool {
 		}
 		node, kind, err := match(p.api.Plan, csr)
 		switch {
+		case err != nil && awaitsAnotherApprover(csr):
+			continue
 		case err != nil:
 			p.api.Events.Progressf(cluster.StepWarning, "csr", "", "%s is left pending: %s", csr.Name, redact.StripControl(err.Error()))
 		case p.approve(ctx, csr) != nil:

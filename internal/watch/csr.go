@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 
@@ -20,6 +21,20 @@ const (
 )
 
 var bootstrapperGroups = []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:openshift-machine-config-operator"}
+
+// othersPatience is how long the cluster's own approvers get before we report a request as left pending.
+const othersPatience = 5 * time.Minute
+
+// ownSenders ask for client certificates all through a healthy install. The
+// controller manager approves kubelets' renewals, and operators the rest.
+var ownSenders = []string{nodePrefix, "system:ovn-node:", "system:multus:", "system:serviceaccount:openshift-"}
+
+// awaitsAnotherApprover reports whether a request is one that the cluster should soon approve by itself.
+func awaitsAnotherApprover(csr certificatesv1.CertificateSigningRequest) bool {
+	sender := csr.Spec.Username
+	return sender != bootstrapper && slices.ContainsFunc(ownSenders, func(prefix string) bool { return strings.HasPrefix(sender, prefix) }) &&
+		slices.Contains(csr.Spec.Usages, certificatesv1.UsageClientAuth) && time.Since(csr.CreationTimestamp.Time) < othersPatience
+}
 
 // match finds the planned node whose request this is, by the rules of
 // OpenShift's machine approver with the plan in place of Machines. Unlike it,

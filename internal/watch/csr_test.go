@@ -89,6 +89,41 @@ func TestMatch(t *testing.T) {
 	}
 }
 
+// renewal is a kubelet's request for its next client certificate, and networkRequest that of OVN on its node.
+func renewal() request {
+	return clientRequest(worker).with(func(r *request) { r.Username, r.Groups = nodePrefix+worker, []string{nodesGroup} })
+}
+
+func networkRequest() request {
+	return renewal().with(func(r *request) {
+		r.subject, r.SignerName = pki.Subject{Name: "system:ovn-node:" + worker, Groups: []string{"system:ovn-nodes"}}, certificatesv1.KubeAPIServerClientSignerName
+	})
+}
+
+func TestWhichRequestsAreLeftToTheCluster(t *testing.T) {
+	for name, c := range map[string]struct {
+		request request
+		age     time.Duration
+		want    bool
+	}{
+		"renewal":             {renewal(), time.Second, true},
+		"OVN":                 {networkRequest(), time.Minute, true},
+		"OVN, never approved": {networkRequest(), time.Hour, false},
+		"an operator": {networkRequest().with(func(r *request) {
+			r.Username = "system:serviceaccount:openshift-monitoring:cluster-monitoring-operator"
+		}), 0, true},
+		"a user":               {networkRequest().with(func(r *request) { r.Username = "developer" }), 0, false},
+		"an unplanned node":    {clientRequest("worker-7." + domain), 0, false},
+		"serving a wrong name": {servingRequest("api." + domain), 0, false},
+	} {
+		csr := c.request.encode()
+		csr.CreationTimestamp.Time = time.Now().Add(-c.age)
+		if got := awaitsAnotherApprover(csr); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
+
 // submit creates a request as its sender, since the server fills in who that is.
 func (r *rig) submit(name string, request request) {
 	r.t.Helper()
@@ -140,8 +175,13 @@ func TestApprovesPlannedNodesOnlyDespiteConflicts(t *testing.T) {
 	defer approver.Wait()
 	defer cancel()
 	r.await(`stranger is left pending: it is for "system:node:worker-7.`)
+	// Requests are dealt with in the order of their names.
+	r.submit("a-renewal", renewal())
+	r.submit("by-ovn", networkRequest())
 	r.submit("client", clientRequest(worker))
-	r.await("worker-0: approved the client certificate request client")
+	if before := r.await("worker-0: approved the client certificate request client"); len(before) > 0 {
+		t.Errorf("the cluster's own requests were reported: %q", before)
+	}
 	r.submit("serving", servingRequest(worker, "192.168.126.51"))
 	r.await("worker-0: approved the serving certificate request serving")
 	r.check(approver.Idle(ctx))

@@ -75,19 +75,20 @@ func (r *rig) record(e cluster.Event) {
 	r.messages = append(r.messages, fmt.Sprintf("%s %s %s: %s", e.State, e.Step, e.Node, e.Message))
 }
 
-// await waits for an event with the text, and forgets it and those before it.
-func (r *rig) await(text string) {
+// await waits for an event with the text, and forgets it and those before it, which it returns.
+func (r *rig) await(text string) (before []string) {
 	r.t.Helper()
 	err := poll.Until(r.ctx, 5*time.Millisecond, func() (bool, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		i := slices.IndexFunc(r.messages, func(m string) bool { return strings.Contains(m, text) })
-		r.messages = r.messages[i+1:]
+		before, r.messages = r.messages[:max(i, 0)], r.messages[i+1:]
 		return i >= 0, nil
 	})
 	if err != nil {
 		r.t.Fatalf("no event with %q; the rest were:\n%s", text, strings.Join(r.messages, "\n"))
 	}
+	return before
 }
 
 func (r *rig) background(wait func(context.Context) error) <-chan error {
