@@ -61,7 +61,7 @@ func memberRemoved(versions, etcds []kube.Operator) (bool, string) {
 	for _, version := range versions {
 		var release cluster.Release
 		if _, err := fmt.Sscanf(version.Status.Desired.Version, "%d.%d", &release.Major, &release.Minor); err == nil && release.Major >= 4 {
-			expected = release.AtLeast(4, 16)
+			expected = release.AtLeast(4, 15)
 		}
 	}
 	if present || expected {

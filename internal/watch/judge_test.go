@@ -27,7 +27,8 @@ func TestMemberRemoved(t *testing.T) {
 	}{
 		{"4.3.40", nil, true},
 		{"4.14.1", []string{"EtcdRunningInCluster=True"}, true},
-		{"4.15.0", []string{"EtcdBoostrapMemberRemoved=False"}, false},
+		{"4.14.1", []string{"EtcdBoostrapMemberRemoved=False"}, false},
+		{"4.15.0", []string{"EtcdRunningInCluster=True"}, false},
 		{"4.16.0", []string{"EtcdBoostrapMemberRemoved=True"}, true},
 		{"4.16.0", []string{"EtcdRunningInCluster=True"}, false},
 		{"4.18.0-okd-scos.8", nil, false},
