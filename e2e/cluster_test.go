@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,6 +48,15 @@ func (c labCluster) kubectlCommand(args ...string) []string {
 func (c labCluster) kubectl(args ...string) string {
 	c.t.Helper()
 	return c.Must(c.t, c.kubectlCommand(args...)...)
+}
+
+// openConsole goes by the network's DNS, and trusts only what the kubeconfig does, as `oc login` would.
+func (c labCluster) openConsole() string {
+	c.t.Helper()
+	authorities := c.kubectl("config", "view", "--raw", "-o", "jsonpath={.clusters[0].cluster.certificate-authority-data}")
+	const console = "console-openshift-console.apps" + labDomain
+	return c.Sh(c.t, fmt.Sprintf("echo %s | base64 -d >/run/ca.crt; curl -sS --cacert /run/ca.crt --resolve %s:443:%s https://%[2]s",
+		authorities, console, strings.ReplaceAll(c.dig(console), " ", ",")))
 }
 
 // expectNodes wants libvirt, DNS and the API to agree on these nodes, all Ready.
@@ -176,6 +186,7 @@ func upThroughTrouble(c labCluster) {
 	expectNoCause(rival.wait().expect(0))
 	c.expectNodes("master-0", "worker-0")
 	c.expectEqual("*.apps", c.dig("any.apps"+labDomain), "192.168.126.11")
+	c.expectEqual("the console", c.openConsole(), "lab console, through master-0"+labDomain)
 }
 
 func saveChangeAndRestore(c labCluster) {

@@ -80,6 +80,9 @@ func (s *session) reach(ctx context.Context, stage cluster.Stage) (consoleURL st
 		if err := api.Cluster(ctx); err != nil {
 			return err
 		}
+		if !s.rec.Reached.AtLeast(cluster.StageCluster) {
+			s.trustIngress(ctx, api)
+		}
 		consoleURL = api.ConsoleURL(ctx)
 		return nil
 	})

@@ -26,6 +26,9 @@ type API struct {
 // InstallerSteadyFor is the SteadyFor that openshift-install uses.
 const InstallerSteadyFor = 30 * time.Second
 
+// lookupTimeout bounds a question to a cluster that has just been seen ready.
+const lookupTimeout = 10 * time.Second
+
 const (
 	bootstrapHint = "run `virtshift diagnose`, or `virtshift ssh bootstrap -- sudo journalctl -u release-image -u bootkube`"
 	clusterHint   = "run `virtshift diagnose`, or `oc get nodes,csr,clusteroperators,machineconfigpools`"
@@ -70,9 +73,21 @@ func describing[T any](mirror *kube.Mirror[T], judge func([]T) (bool, string)) f
 	}
 }
 
+// IngressCA returns the certificates that the routers' default one chains to, in PEM.
+func (a API) IngressCA(ctx context.Context) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	managed := kube.ConfigMaps.In("openshift-config-managed")
+	bundle, err := managed.Get(ctx, a.Client, "default-ingress-cert")
+	if apierrors.IsNotFound(err) {
+		bundle, err = managed.Get(ctx, a.Client, "router-ca") // The first releases' name for it.
+	}
+	return []byte(bundle.Data["ca-bundle.crt"]), err
+}
+
 // ConsoleURL is empty for a cluster without the console capability.
 func (a API) ConsoleURL(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	route, err := kube.Routes.In("openshift-console").Get(ctx, a.Client, "console")
 	switch {
