@@ -71,6 +71,18 @@ func TestALiveLineMustKeepComing(t *testing.T) {
 	run.want("", false)
 }
 
+func TestAClusterThatWasOffGetsTimeToRenewItsCertificates(t *testing.T) {
+	run := newLiveRun(t)
+	api := run.Log(LogOptions{Hearsay: true})
+	expired := func() {
+		api.Report(Fact{Kind: CertificateExpired, Subject: "api"}, Fact{Kind: Message, Evidence: "x509: certificate has expired"})
+	}
+	run.during(44*time.Minute, expired)
+	run.want("", false)
+	run.during(2*time.Minute, expired)
+	run.want("stale-assets", true)
+}
+
 func TestANewBootCancelsTheOldOne(t *testing.T) {
 	run := newLiveRun(t)
 	console := run.Log(LogOptions{Node: "master-0", Console: true})

@@ -116,6 +116,6 @@ var (
 	// systemd reported a finished one-shot unit as "Started" until version 245.
 	imagePulled = says("finished download the openshift|started download the openshift|finished release-image.service|" +
 		"release-image.service: succeeded|release-image.service: deactivated successfully|writing manifest to image destination|" +
-		"successfully pulled image|rendering cluster version operator|starting temporary bootstrap control plane|pull succeeded")
+		"successfully pulled image|rendering cluster version operator|starting temporary bootstrap control plane|pull succeeded|checking out node image content")
 	domainStarted = says("apply complete!|waiting up to |started the openshift cluster|crc instance is running")
 )

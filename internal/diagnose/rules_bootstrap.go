@@ -34,7 +34,8 @@ var bootstrapRules = []rule{
 			{line: says("unauthorized|authentication required|access to the resource is denied|toomanyrequests", fromRegistry+"|quay.io|release-image|unauthorized: access to|unauthorized: authentication required").
 				unless(optionalImages), subject: imageName},
 			// A pull that fails once and then works says so in no line, so these must repeat live.
-			{line: says("pull failed|unable to pull|error pulling image|failed to pull image|initializing source docker://|failed to download the release image").
+			{line: says("pull failed|unable to pull|error pulling image|failed to pull image|initializing source docker://|failed to download the release image|" +
+				"failed to fetch release image|failed to query release image").
 				unless(optionalImages + "|context canceled").when(registryWasFound), subject: imageName, grace: 3 * time.Second},
 			{line: says("imagepullbackoff|errimagepull", "openshift-|quay.io/").unless(optionalImages), subject: imageName, grace: time.Minute},
 		},

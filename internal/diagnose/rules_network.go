@@ -14,6 +14,9 @@ const (
 	notOurTLS = fromRegistry + "|unable to authenticate the request|handshake error|rejected connection|.apps.|.svc|webhook|oauth|:10250|://172.30.|://10.12|://10.13"
 )
 
+// renewalTime is what OpenShift's manual allows a cluster that was off for long to renew its certificates by itself.
+const renewalTime = 45 * time.Minute
+
 var (
 	leaseTaken = says("dhcpack|state changed new lease|-> bound|lease of |dhcpv4 address|bound to ", "dhcp|obtained|renewal")
 	// A line that got as far as an address or an answer had its name resolved.
@@ -110,10 +113,9 @@ var networkRules = []rule{
 			{line: says("signed by unknown authority", "get error"), repeats: 2, atTimeout: true},
 			{line: says("signed by unknown authority").unless(notOurTLS + "|get error").when(callsCluster), repeats: 2, grace: 5 * time.Minute, atTimeout: true},
 			{line: says("signed by unknown authority", "unable to connect to the server").unless(notOurTLS), grace: 5 * time.Minute},
-			// A cluster that was off for a day renews its certificates by itself.
-			{line: says("certificate has expired|certificate is expired").unless(fromRegistry + "| is before ").when(callsCluster), grace: 15 * time.Minute, atTimeout: true},
+			{line: says("certificate has expired|certificate is expired").unless(fromRegistry + "| is before ").when(callsCluster), grace: renewalTime, atTimeout: true},
 			{fact: CertificateForeign, about: "the API's certificate is not signed by the kubeconfig's CA"},
-			{fact: CertificateExpired, grace: 15 * time.Minute, atTimeout: true, about: "the API's certificate has expired"},
+			{fact: CertificateExpired, grace: renewalTime, atTimeout: true, about: "the API's certificate has expired"},
 		},
 		recovery: []phrase{answered, apiUp, says("successfully registered node"), bootstrapped, installed},
 	},

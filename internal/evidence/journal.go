@@ -18,7 +18,7 @@ import (
 const (
 	wholeJournal = "sudo journalctl -b --no-pager -o short -n 2000"
 	// The kubelet and CRI-O are left out: they log far more, and complain all through a healthy install.
-	bootstrapJournal = wholeJournal + " -u release-image -u release-image-pivot -u node-image-pull -u bootkube"
+	bootstrapJournal = wholeJournal + " -u release-image -u release-image-pivot -u node-image-pull -u node-image-overlay -u crio-configure -u bootkube"
 	serviceRecords   = "sudo sh -c 'cat /var/log/openshift/*.json'"
 
 	// recordsInterval is long because the journal says the same sooner.
