@@ -123,6 +123,13 @@ func TestPreflightFailsEachRealFaultAlone(t *testing.T) {
 		{"registry answers 404", "release-image", "HTTP 404", func(h *testHost, _ string) {
 			h.how.Env = []string{"OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE=registry.peer.test/ocp/release:mistyped"}
 		}},
+		{"daemon asks for SASL", "libvirt", "auth_unix_rw", func(h *testHost, _ string) {
+			h.t.Cleanup(func() { h.RestartLibvirtd(h.t) })
+			const config = " /etc/libvirt/libvirtd.conf"
+			h.breakHost("sed -i s/polkit/sasl/"+config, "sed -i s/sasl/polkit/"+config)
+			h.StopLibvirtd(h.t)
+			h.Must(h.t, "libvirtd", "--daemon")
+		}},
 		{"daemon down", "libvirt", "libvirtd", func(h *testHost, _ string) {
 			h.StopLibvirtd(h.t)
 			h.t.Cleanup(func() { h.StartLibvirtd(h.t) })

@@ -37,7 +37,7 @@ var checks = []check{
 	},
 	{
 		id: "cpu", run: (*exam).cpu,
-		cause:  "The host is not x86-64, its CPU is below the level that the release needs (v2 from 4.13; v3 for OpenShift 5 and OKD from 4.20), or a node has more vCPUs than the host has CPUs.",
+		cause:  "The host is not x86-64, its CPU is below the level that the release needs (v2 from 4.13; v3 for OpenShift 5, OKD from 4.20 and `osImageStream: rhel-10`), or a node has more vCPUs than the host has CPUs.",
 		remedy: "Lower `cpus` in `virtshift.yaml`, or use an older release or a newer host.",
 	},
 	{
@@ -67,7 +67,7 @@ var checks = []check{
 	},
 	{
 		id: "libvirt", run: (*exam).libvirt, deadline: waitsForLibvirt,
-		cause:  "The daemon is missing, down, hung or older than 6.5; the network or storage daemon of a modular libvirt is down; or the URI is a session one, or a TCP one on which nothing listens.",
+		cause:  "The daemon is missing, down, hung or older than 6.5; the network or storage daemon of a modular libvirt is down; the daemon asks for SASL; or the URI is a session one, or a TCP one on which nothing listens.",
 		remedy: "Install libvirt, start its sockets, or connect to `qemu:///system`.",
 		fix:    "Enables and starts the daemons' Unix sockets.",
 	},
@@ -122,7 +122,7 @@ var checks = []check{
 	},
 	{
 		id: "installer", subject: clusterInputs, run: (*exam).installerCheck,
-		cause:  "`openshift-install` is not found or does not run, or `OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE` names another version.",
+		cause:  "`openshift-install` is not found or does not run, or `OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE` names another version. A release that cannot finish this install unaided is a warning: 4.1 and 4.2, whose registry needs storage, and one master on OpenShift 4.4 to 4.7.",
 		remedy: "Put the release's own installer on `PATH`, or name it in `virtshift.yaml`.",
 	},
 	{
@@ -147,7 +147,7 @@ var checks = []check{
 	},
 	{
 		id: "records", subject: externalCluster, run: (*exam).records,
-		cause:  "With `--external`: DNS lacks `api`, `api-int`, `*.apps`, a node or (up to 4.3) an etcd record, or gives a node a wrong PTR.",
+		cause:  "With `--external`: DNS lacks `api`, `api-int`, `*.apps`, a node or (up to 4.3) an etcd record, or gives a node a wrong PTR. No PTR for the API's address is a warning.",
 		remedy: "Add the records that the check names.",
 	},
 	{

@@ -86,6 +86,10 @@ func TestExternal(t *testing.T) {
 		{name: "wrong PTR", id: "records", want: Fail, says: "is api.demo.example.test", cause: all(without("11.126."), func(s *scene) {
 			s.zone = append(s.zone, "11.126.168.192.in-addr.arpa PTR api.demo.example.test")
 		})},
+		{name: "no PTR for the balancer", id: "records", want: Warn, says: "(192.168.126.2) has no PTR", cause: all(without("api."), func(s *scene) {
+			s.zone = append(s.zone, "api.demo.example.test A 192.168.126.2")
+			s.Servers["tcp 192.168.126.2:6443"] = s.Servers["tcp 192.168.126.10:6443"]
+		})},
 		{name: "no SRV on 4.3", cause: all(without("_etcd"), old), id: "records", want: Fail, says: "SRV"},
 		{name: "no SRV on 4.18", cause: without("_etcd"), id: "records", want: Pass},
 

@@ -73,6 +73,11 @@ func (e *exam) records(ctx context.Context) Result {
 	case len(faults) > 0:
 		return fail("%s", strings.Join(faults, "; ")).remedy("correct those records on the servers in /etc/resolv.conf; `virtshift plan` lists every name")
 	}
+	for _, label := range []string{"api", "api-int"} {
+		if addresses, _ := e.addresses(ctx, label); len(addresses) > 0 && len(e.pointers(ctx, addresses[0])) == 0 {
+			return warn("%s.%s (%s) has no PTR record, which OpenShift's manual asks for", label, e.Plan.Domain, addresses[0]).remedy("add one on the servers in /etc/resolv.conf")
+		}
+	}
 	return pass("api, api-int, *.apps and every node of %s are in DNS", e.Plan.Domain)
 }
 
@@ -99,12 +104,14 @@ func (e *exam) addresses(ctx context.Context, label string) (addresses []string,
 	return nil, fault
 }
 
-func (e *exam) pointerFault(ctx context.Context, address, hostname string) string {
-	reverse, err := dns.ReverseAddr(address)
-	if err != nil {
-		return err.Error()
-	}
+func (e *exam) pointers(ctx context.Context, address string) []string {
+	reverse, _ := dns.ReverseAddr(address)          // It came from an A record.
 	names, _ := e.values(ctx, reverse, dns.TypePTR) // No answer is a missing record too.
+	return names
+}
+
+func (e *exam) pointerFault(ctx context.Context, address, hostname string) string {
+	names := e.pointers(ctx, address)
 	if len(names) == 0 {
 		return fmt.Sprintf("%s (%s) has no PTR record", hostname, address)
 	}

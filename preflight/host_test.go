@@ -56,6 +56,8 @@ func TestProcessor(t *testing.T) {
 		{name: "below v2, release unknown", cause: all(cpuinfo(" sse4_2", ""), release(0, 0, false)), id: "cpu", want: Warn},
 		{name: "below v3 on OpenShift 4.20", cause: all(cpuinfo(" avx2", ""), release(4, 20, false)), id: "cpu", want: Pass},
 		{name: "below v3 on OKD 4.20", cause: all(cpuinfo(" avx2", ""), release(4, 20, true)), id: "cpu", want: Fail, says: "x86-64-v3"},
+		{name: "below v3 on RHEL 10", cause: all(cpuinfo(" avx2", ""), release(4, 22, false), stream("rhel-10")), id: "cpu", want: Fail, says: "rhel-10 needs x86-64-v3"},
+		{name: "below v3 on OpenShift 5 with RHEL 9", cause: all(cpuinfo(" avx2", ""), release(5, 0, false), stream("rhel-9")), id: "cpu", want: Pass},
 		{name: "below v3 on OpenShift 5", cause: all(cpuinfo(" avx2", ""), release(5, 0, false)), id: "cpu", want: Fail, says: "avx2"},
 		{name: "arm", cause: file("/proc/cpuinfo", "processor\t: 0\nFeatures\t: fp asimd\n"), id: "cpu", want: Fail, says: "not x86_64"},
 		{name: "too many vCPUs", cause: bigMasters, id: "cpu", want: Fail, says: "master: {cpus: 4}"},
@@ -213,3 +215,5 @@ func TestFirewall(t *testing.T) {
 		{name: "no zone", on: "fedora", cause: file("/usr/lib/firewalld/zones/libvirt.xml", ""), id: id, want: Fail, says: "firewall-cmd --reload"},
 	})
 }
+
+func stream(name string) func(*scene) { return func(s *scene) { s.Spec.OSImageStream = name } }

@@ -94,7 +94,15 @@ func TestInstaller(t *testing.T) {
 	override := func(tag string) func(*scene) {
 		return func(s *scene) { s.t.Setenv(overrideVariable, releaseRepository+":"+tag) }
 	}
+	minor := func(n int) func(*scene) { return func(s *scene) { s.release.Minor = n } }
+	loneMaster := func(s *scene) { s.Spec.Masters = 1; s.replan() }
 	testFaults(t, []fault{
+		{name: "registry without storage", cause: minor(2), id: id, want: Warn, says: "emptyDir"},
+		{name: "one master on 4.3", cause: all(minor(3), loneMaster), id: id, want: Pass},
+		{name: "one master on 4.7", cause: all(minor(7), loneMaster), id: id, want: Warn, says: "three masters"},
+		{name: "one master on OKD 4.7", cause: all(minor(7), loneMaster, func(s *scene) { s.release.OKD = true }), id: id, want: Pass},
+		{name: "one master on 4.8", cause: all(minor(8), loneMaster), id: id, want: Pass},
+		{name: "three masters on 4.7", cause: minor(7), id: id, want: Pass},
 		{name: "missing", cause: missing, id: id, want: Fail, says: "\nput it in PATH"},
 		{name: "missing when up mends a booted cluster", cause: all(missing, duringUp, func(s *scene) { s.bringUp(4) }), id: id, want: Warn},
 		{name: "missing with no config", cause: all(missing, assumed), id: id, want: Warn},

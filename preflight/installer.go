@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/ignition"
 )
 
 const overrideVariable = "OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE"
@@ -56,6 +57,21 @@ func (e *exam) installerCheck(context.Context) Result {
 		if result, differs := versionMismatch(installer.Release, releaseOfImage(image)); differs {
 			return result
 		}
+	}
+	return e.needsAHand(installer)
+}
+
+// needsAHand warns of the old releases whose install stalls, half an hour in, until somebody patches the cluster.
+func (e *exam) needsAHand(installer *ignition.Installer) Result {
+	switch release := installer.Release; {
+	case e.known().booted:
+	case !release.AtLeast(4, 3):
+		return warn("%s does not finish installing until its image registry has storage", release).
+			remedy(`once bootstrap is complete: oc patch configs.imageregistry.operator.openshift.io cluster --type merge -p '{"spec":{"storage":{"emptyDir":{}}}}'`)
+	// OKD's installer sets this override itself.
+	case release.AtLeast(4, 4) && !release.AtLeast(4, 8) && !release.OKD && e.Spec.Masters == 1:
+		return warn("the etcd operator of %s waits for three masters, and the cluster has one", release).
+			remedy(`use 3 masters, or once the API answers: oc patch etcd cluster --type merge -p '{"spec":{"unsupportedConfigOverrides":{"useUnsupportedUnsafeNonHANonProductionUnstableEtcd":true}}}'`)
 	}
 	return pass("%s installs %s", installer.Path, installer.Release)
 }

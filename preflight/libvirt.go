@@ -39,6 +39,10 @@ func (e *exam) libvirt(ctx context.Context) Result {
 		return fail("%v", err).remedy("%s", hostchange.Sudo(append(hostchange.Command{"systemctl", "restart"}, e.daemons(ctx)...)))
 	case uri.Host != "" && !strings.Contains(uri.Scheme, "ssh"):
 		return fail("%v", err).remedy("virtshift needs no TCP socket: use --connect qemu:///system, or qemu+ssh://USER@%s/system for another machine", uri.Hostname())
+	case errors.Is(err, hypervisor.ErrSASL):
+		daemons := e.daemons(ctx)
+		return fail("%v", err).remedy(`set auth_unix_rw = "polkit" in /etc/libvirt/%s.conf, then %s`,
+			strings.Join(daemons, ".conf and "), hostchange.Sudo(append(hostchange.Command{"systemctl", "restart"}, daemons...)))
 	}
 	return e.daemonsDown(ctx, fail("%v", err))
 }

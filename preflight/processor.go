@@ -81,16 +81,20 @@ func (e *exam) cpu(ctx context.Context) Result {
 				remedy("use an x86_64 host: virtshift --connect qemu+ssh://USER@HOST/system")
 		}
 		release := e.release()
-		for level := 2; level <= levelNeeded(release); level++ {
+		needed := levelNeeded(release, e.Spec.OSImageStream)
+		for level := 2; level <= needed; level++ {
 			missing := slices.DeleteFunc(slices.Clone(levelFlags[level]), func(flag string) bool { return slices.Contains(flags, flag) })
 			if len(missing) == 0 {
 				continue
 			}
 			const remedy = "use a newer CPU or an older release; if the host is a virtual machine, pass the real CPU through to it"
+			if e.Spec.OSImageStream != "" {
+				return fail("the CPU lacks %s, and osImageStream %s needs x86-64-v%d", strings.Join(missing, ", "), e.Spec.OSImageStream, needed).remedy(remedy)
+			}
 			if release.Major == 0 {
 				return warn("the CPU lacks %s, so it is below x86-64-v2, which releases from 4.13 need", strings.Join(missing, ", ")).remedy(remedy)
 			}
-			return fail("the CPU lacks %s, and %s needs x86-64-v%d", strings.Join(missing, ", "), release, levelNeeded(release)).remedy(remedy)
+			return fail("the CPU lacks %s, and %s needs x86-64-v%d", strings.Join(missing, ", "), release, needed).remedy(remedy)
 		}
 	}
 	for _, node := range e.Plan.Nodes {
@@ -103,8 +107,12 @@ func (e *exam) cpu(ctx context.Context) Result {
 }
 
 // levelNeeded follows the base system: EL9 needs v2 and EL10 needs v3.
-func levelNeeded(release cluster.Release) int {
+func levelNeeded(release cluster.Release, stream string) int {
 	switch {
+	case strings.HasSuffix(stream, "-10"):
+		return 3
+	case strings.HasSuffix(stream, "-9"):
+		return 2
 	case release.Major >= 5, release.Major == 4 && release.OKD && release.Minor >= 20:
 		return 3
 	case release.AtLeast(4, 13):

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/digitalocean/go-libvirt"
 )
@@ -12,6 +13,7 @@ import (
 var (
 	ErrNotFound     = errors.New("no such libvirt object")
 	ErrDenied       = errors.New("libvirt refused access")
+	ErrSASL         = errors.New("the daemon asks for SASL, which virtshift does not speak")
 	ErrHung         = errors.New("libvirt did not answer")
 	ErrGone         = errors.New("libvirt went away")
 	ErrDisconnected = errors.New("the connection to libvirt was lost")
@@ -35,6 +37,9 @@ func classify(err error) error {
 		return classified{err, ErrNotFound}
 	case hasCode(err, libvirt.ErrAuthUnavailable, libvirt.ErrAuthFailed, libvirt.ErrAuthCancelled, libvirt.ErrAccessDenied):
 		return classified{err, ErrDenied}
+	// go-libvirt passes over an offer of SASL in silence, and the daemon then refuses the next call.
+	case hasCode(err, libvirt.ErrRPC) && strings.Contains(err.Error(), "authentication required"):
+		return fmt.Errorf("%w: %w", err, ErrSASL)
 	}
 	return err
 }
