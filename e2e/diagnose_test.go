@@ -152,6 +152,13 @@ func TestBlockedDHCP(t *testing.T) {
 	h.Sh(t, blockDHCP)
 	up := h.start("up", "--dir", dir, "--wait-for", "ssh", "--skip", "firewall", "-o", "json")
 	h.expectFatal(up, dir, "no-dhcp-lease", "gets none")
+
+	t.Log("the leases of the last boot are still listed")
+	h.Sh(t, unblockDHCP)
+	h.must("up", "--dir", dir, "--wait-for", "ssh")
+	h.must("stop", "demo", "--timeout", "0")
+	h.Sh(t, blockDHCP)
+	h.expectFatal(h.start("start", "demo", "--timeout", "5m", "-o", "json"), dir, "no-dhcp-lease", "gets none")
 }
 
 func TestFullPool(t *testing.T) {
@@ -180,4 +187,11 @@ func TestDiagnoseSavedLogs(t *testing.T) {
 		h.how.Stdin = strings.NewReader("KVM internal error")
 		expectCause(t, h.diagnose(4, args...), "kvm-unusable")
 	}
+}
+
+func TestBootstrapsJournalIsReadWithReadyAssetsAndNoKey(t *testing.T) {
+	h := newHost(t, sandbox.Options{}).withEnv("OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE=registry.peer.test/ocp/release:withdrawn")
+	dir := h.labAssetsDir("demo", 1, 0)
+	up := h.start("up", "--dir", dir, "--skip", "release-image", "-o", "json")
+	expectCause(t, []cluster.Finding{*up.awaitEvent(isFinding).Finding}, "release-image", "release:withdrawn")
 }

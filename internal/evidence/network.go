@@ -23,7 +23,7 @@ const (
 	lookupTimeout = 2 * time.Second
 )
 
-// readLeases finds the running nodes that have never been seen on the network.
+// readLeases finds the running nodes that have not been seen on the network since they were powered on.
 func (c *collector) readLeases(ctx context.Context) ([]diagnose.Fact, error) {
 	v := c.view.Load()
 	waiting := slices.DeleteFunc(v.running(), func(node cluster.Node) bool {
@@ -33,12 +33,12 @@ func (c *collector) readLeases(ctx context.Context) ([]diagnose.Fact, error) {
 	if len(waiting) == 0 {
 		return nil, nil
 	}
-	leases, err := c.Libvirt.LeasedMACs(ctx, v.Network())
+	leases, err := c.Libvirt.Leases(ctx, v.Network())
 	if err != nil {
 		return nil, err
 	}
 	found, _ := parallel.Map(waiting, func(node cluster.Node) ([]diagnose.Fact, error) {
-		if leases[node.MAC] {
+		if leases.Since(node.MAC, v.poweredOn(node)) {
 			c.leased.Store(node.Name, true)
 			return nil, nil
 		}

@@ -127,19 +127,3 @@ func (c *Client) updateNetwork(ctx context.Context, n Network, command libvirt.N
 		return l.NetworkUpdateCompat(n.ref(), command, section, -1, xml, libvirt.NetworkUpdateAffectLive)
 	}), "updating network", n.Name)
 }
-
-// LeasedMACs lists the interfaces that have a DHCP lease. A lease outlives its
-// domain, so it shows only that the node once got this far.
-func (c *Client) LeasedMACs(ctx context.Context, n Network) (map[string]bool, error) {
-	macs, err := get(ctx, c, func(l *libvirt.Libvirt) (map[string]bool, error) {
-		leases, _, err := l.NetworkGetDhcpLeases(n.ref(), nil, 1, 0)
-		macs := map[string]bool{}
-		for _, lease := range leases {
-			for _, mac := range lease.Mac {
-				macs[mac] = true
-			}
-		}
-		return macs, err
-	})
-	return macs, wrap(err, "reading the leases of network", n.Name)
-}

@@ -26,13 +26,13 @@ func Until(ctx context.Context, events cluster.Sink, name, hint string, observe 
 // Leases waits until every node has asked for its address.
 func Leases(ctx context.Context, events cluster.Sink, libvirt *hypervisor.Client, network hypervisor.Network, nodes []cluster.Node) error {
 	return Until(ctx, events, "leases", "run `virtshift diagnose`, and `virtshift preflight --only firewall,dnsmasq`", func() (bool, string) {
-		leased, err := libvirt.LeasedMACs(ctx, network)
+		leases, err := libvirt.Leases(ctx, network)
 		if err != nil {
 			return false, err.Error()
 		}
 		var waiting []string
 		for _, node := range nodes {
-			if !leased[node.MAC] {
+			if _, leased := leases[node.MAC]; !leased {
 				waiting = append(waiting, node.Name)
 			}
 		}
