@@ -2,6 +2,7 @@ package ignition
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +20,7 @@ import (
 const (
 	kubeconfigFile = "auth/kubeconfig"
 	sshKeyFile     = "auth/virtshift-ssh-key"
+	stateFile      = ".openshift_install_state.json"
 )
 
 var roles = []cluster.Role{cluster.RoleBootstrap, cluster.RoleMaster, cluster.RoleWorker}
@@ -29,7 +31,8 @@ type Assets struct {
 	Dir string
 	// Kubeconfig is the content of the file at KubeconfigPath.
 	Kubeconfig []byte
-	// SSHKey is the private key, in PEM, that Generate added to the cluster.
+	// SSHKey is the private key, in PEM, that Generate added to the cluster. In
+	// the user's assets it is the installer's own, which only bootstrap accepts.
 	SSHKey []byte
 
 	configs map[cluster.Role]*config
@@ -51,7 +54,21 @@ func Load(dir string) (*Assets, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
+	if a.SSHKey == nil {
+		a.SSHKey = installerSSHKey(dir)
+	}
 	return a, nil
+}
+
+// installerSSHKey is the key with which "openshift-install gather bootstrap" logs in, or nil.
+func installerSSHKey(dir string) []byte {
+	var state struct {
+		Pair struct{ Priv []byte } `json:"*tls.BootstrapSSHKeyPair"`
+	}
+	if data, err := userfile.Read(filepath.Join(dir, stateFile), maxConfigBytes); err != nil || json.Unmarshal(data, &state) != nil {
+		return nil
+	}
+	return state.Pair.Priv
 }
 
 func (a *Assets) loadConfig(role cluster.Role) error {
@@ -118,7 +135,7 @@ func (a *Assets) InstallConfig() []byte {
 // Domain is the cluster domain in which a role's nodes look for their config server.
 func (a *Assets) Domain(role cluster.Role) string {
 	for _, remote := range a.configs[role].remotes {
-		if address, err := url.Parse(remote); err == nil && address.Port() == "22623" {
+		if address, err := url.Parse(remote); err == nil && address.Port() == configServerPort {
 			if domain, ok := strings.CutPrefix(address.Hostname(), "api-int."); ok {
 				return domain
 			}

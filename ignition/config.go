@@ -119,6 +119,9 @@ func (c *config) gather(raw []byte, depth int) error {
 }
 
 func (c *config) gatherChild(child resource, depth int) error {
+	if child.Source == "" {
+		return nil
+	}
 	if !child.isInline() {
 		c.remotes = append(c.remotes, child.Source)
 		return nil

@@ -57,14 +57,18 @@ func (c *config) withHostname(hostname string) ([]byte, error) {
 	return setFile(c.parentOf(child), hostnameFile)
 }
 
-func (c *config) parentOf(child resource) []byte {
-	verb := "merge"
-	if isSpec2(c.version) {
-		verb = "append"
+// mergeKey is a spec's name for the list of a config's children.
+func mergeKey(version string) string {
+	if isSpec2(version) {
+		return "append"
 	}
+	return "merge"
+}
+
+func (c *config) parentOf(child resource) []byte {
 	return encode(object{"ignition": encode(object{
 		"version": encode(c.version),
-		"config":  encode(object{verb: encode([]resource{child})}),
+		"config":  encode(object{mergeKey(c.version): encode([]resource{child})}),
 	})})
 }
 
