@@ -2,6 +2,7 @@ package redact
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"regexp"
@@ -28,6 +29,10 @@ func (r *Redactor) Copy(dst io.Writer, src io.Reader) error {
 		}
 		if err == nil && !block.hides(line) {
 			_, err = out.WriteString(r.String(line) + "\n")
+		}
+		// The next read may wait for long, on a log that is being followed.
+		if buffered, _ := in.Peek(in.Buffered()); err == nil && bytes.IndexByte(buffered, '\n') < 0 {
+			err = out.Flush()
 		}
 		if errors.Is(err, io.EOF) {
 			return out.Flush()

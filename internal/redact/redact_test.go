@@ -2,9 +2,11 @@ package redact
 
 import (
 	"encoding/base64"
+	"io"
 	"net/url"
 	"strings"
 	"testing"
+	"testing/synctest"
 )
 
 func b64(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }
@@ -99,4 +101,17 @@ func TestCopyDropsSecretsThatSpanLines(t *testing.T) {
 			t.Errorf("%q was lost", want)
 		}
 	}
+}
+
+func TestCopyPassesLinesOnAsTheyCome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, writer := io.Pipe()
+		defer writer.Close()
+		var out strings.Builder
+		go func() { _ = New().Copy(&out, log) }()
+		_, _ = io.WriteString(writer, "one\ntwo\nlogin: ")
+		if synctest.Wait(); out.String() != "one\ntwo\n" {
+			t.Errorf("got %q", out.String())
+		}
+	})
 }
