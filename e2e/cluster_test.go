@@ -82,6 +82,9 @@ func expectNoCause(run outcome) {
 		if event.Finding != nil && event.Finding.Severity == cluster.SeverityCause {
 			run.t.Fatalf("a healthy cluster got the finding %s: %s", event.Finding.ID, run)
 		}
+		if event.State == cluster.StepWarning && event.Step != "preflight" {
+			run.t.Fatalf("a healthy cluster got the warning %q: %s", event.Message, run)
+		}
 	}
 	if result := run.result(); result.Result != cluster.ResultReady || len(result.Findings) > 0 {
 		run.t.Fatalf("the result is not a plain ready: %s", run)
