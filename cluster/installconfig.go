@@ -1,12 +1,9 @@
 package cluster
 
 import (
-	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
-
-	"gopkg.in/yaml.v3"
 )
 
 // imagePool is the pool of base images, so no cluster's pool can have its name.
@@ -70,43 +67,6 @@ func (p *parser) checkHostnames() {
 	}
 }
 
-func (p *parser) readSecrets() {
-	p.spec.PullSecret = Secret(readPullSecret(p.config.get("pullSecret")))
-	keys := p.config.get("sshKey")
-	if !keys.is(yaml.SequenceNode) {
-		p.spec.SSHKey = Secret(strings.TrimSpace(keys.text()))
-		return
-	}
-	p.spec.SSHKey = Secret(strings.Join(texts(keys), "\n"))
-}
-
-// A JSON string, with the key before it when that key is "password".
-var jsonString = regexp.MustCompile(`("password"\s*:\s*)?"(?:[^"\\]|\\.)*"`)
-
-// readPullSecret undoes what pasting does to a secret. Without quotes around
-// it, YAML takes it for a mapping. Broken over lines, it gains blanks in the
-// middle of its strings, where only a password can rightly have any.
-func readPullSecret(f field) string {
-	var secret string
-	if f.is(yaml.MappingNode) {
-		var value any
-		err := f.node.Decode(&value)
-		encoded, encodeErr := json.Marshal(value)
-		if err != nil || encodeErr != nil {
-			f.fail("is not JSON; paste the pull secret between single quotes")
-		}
-		secret = string(encoded)
-	} else {
-		secret = strings.TrimSpace(f.text())
-	}
-	return jsonString.ReplaceAllStringFunc(secret, func(s string) string {
-		if strings.HasPrefix(s, `"password"`) {
-			return s
-		}
-		return strings.Join(strings.Fields(s), "")
-	})
-}
-
 // readPassedThrough reads fields that the installer gets as they are, and that preflight needs too.
 func (p *parser) readPassedThrough() {
 	if fips := p.config.get("fips"); fips.isSet() && fips.node.Decode(&p.spec.FIPS) != nil {
@@ -128,13 +88,3 @@ func (p *parser) readPassedThrough() {
 		p.notef("BootstrapInPlace is not used: a bootstrap VM installs the cluster, and the installer's copy has no bootstrapInPlace")
 	}
 }
-
-func texts(f field) []string {
-	var values []string
-	for _, item := range f.items() {
-		values = append(values, item.text())
-	}
-	return values
-}
-
-func list(words []string) string { return strings.Join(words, ", ") }

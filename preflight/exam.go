@@ -90,3 +90,10 @@ func formatMiB(mib int64) string {
 	}
 	return strings.TrimSuffix(strconv.FormatFloat(float64(mib)/1024, 'f', 1, 64), ".0") + " GiB"
 }
+
+// findUplink asks the kernel, which also follows a VPN's rules. No packet is sent.
+func (e *exam) findUplink(ctx context.Context) string {
+	_, after, _ := strings.Cut(e.answer(ctx, "ip", "-4", "route", "get", outside.String()), " dev ")
+	device, _, _ := strings.Cut(after, " ")
+	return device
+}

@@ -69,13 +69,6 @@ func (e *exam) outsideName() (name string, needed bool) {
 	return name, true
 }
 
-// findUplink asks the kernel, which also follows a VPN's rules. No packet is sent.
-func (e *exam) findUplink(ctx context.Context) string {
-	_, after, _ := strings.Cut(e.answer(ctx, "ip", "-4", "route", "get", outside.String()), " dev ")
-	device, _, _ := strings.Cut(after, " ")
-	return device
-}
-
 // ask puts a question to all servers at once, and returns the first real answer, which may be "no such name".
 func (e *exam) ask(ctx context.Context, servers []netip.Addr, name string, kind uint16) ([]dns.RR, error) {
 	ctx, cancel := context.WithCancel(ctx)

@@ -13,6 +13,7 @@ import (
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/ignition"
 	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/kube"
 	"github.com/virtshift/virtshift/internal/watch"
 )
 
@@ -67,4 +68,16 @@ func addAuthority(ctx context.Context, path string, bundle []byte) error {
 		return err
 	}
 	return file.CloseAtomicallyReplace()
+}
+
+// kube makes a client for the API servers of the present plan.
+func (s *session) kube() (*kube.Client, error) {
+	if s.assets == nil || s.assets.Kubeconfig == nil {
+		return nil, errNoKubeconfig(s.rec.Dir, "--for")
+	}
+	return kube.New(s.assets.Kubeconfig, s.rec.Plan.APINodes(), s.host.Dial)
+}
+
+func errNoKubeconfig(dir, flag string) error {
+	return cluster.Invalidf("%s has no auth/kubeconfig, which is needed to wait past ssh; put the installer's there, or use %s ssh", dir, flag)
 }

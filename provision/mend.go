@@ -139,27 +139,3 @@ func onHost(ctx context.Context, options Options, work func(host.Host) error) er
 	defer h.Close()
 	return work(h)
 }
-
-// removeHostDNS never fails Down: where it lacks the right, it says what to run.
-func (s *session) removeHostDNS(ctx context.Context, plan cluster.Plan) error {
-	match := func(c hostchange.Change) bool {
-		return c.Check == "host-dns" && c.Cluster == plan.Name && c.File != nil
-	}
-	changes, err := hostchange.Recorded(ctx, s.host, match)
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		s.events.Progressf(cluster.StepWarning, "host-dns", "", "any host DNS for %s stays: %v", plan.Name, err)
-	}
-	if len(changes) == 0 {
-		return nil
-	}
-	notes, err := hostchange.Undo(ctx, s.host, match, false)
-	for _, message := range notes {
-		s.events.Progressf(cluster.StepWarning, "host-dns", "", "%s", message)
-	}
-	if err != nil && ctx.Err() == nil {
-		for _, c := range changes {
-			s.events.Progressf(cluster.StepWarning, "host-dns", "", "host DNS for %s could not be removed: %v\nremove it with: %s", plan.Name, err, c.RemoveByHand())
-		}
-	}
-	return context.Cause(ctx)
-}

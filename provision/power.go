@@ -2,13 +2,11 @@ package provision
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/hypervisor"
-	"github.com/virtshift/virtshift/internal/nodessh"
 	"github.com/virtshift/virtshift/internal/parallel"
 	"github.com/virtshift/virtshift/internal/poll"
 )
@@ -16,48 +14,10 @@ import (
 // DefaultStopTimeout is long enough for a real node to shut down by itself.
 const DefaultStopTimeout = 5 * time.Minute
 
-// tidyTimeout bounds what is undone after a cancellation, so that Ctrl-C still returns within 2 s.
-const tidyTimeout = time.Second
-
-// change runs work on an existing cluster, under its lock, once any interrupted save is given up.
-func change(ctx context.Context, options Options, timeout time.Duration, work func(context.Context, *session) (Outcome, error)) (Outcome, error) {
-	return bounded(ctx, timeout, func(ctx context.Context) (Outcome, error) {
-		s, err := open(ctx, options, changing)
-		if err != nil {
-			return Outcome{}, err
-		}
-		defer s.close()
-		if name := s.rec.Plan.Name; s.rec.Removing {
-			return Outcome{}, cluster.Invalidf("cluster %s is half removed; run `virtshift down %s` to finish", name, name)
-		} else if !s.rec.Booted() {
-			return Outcome{}, cluster.Invalidf("cluster %s is half made; run `virtshift up --dir %s` to finish", name, s.rec.Dir)
-		}
-		if err := s.abandonSave(ctx); err != nil {
-			return Outcome{}, err
-		}
-		return work(ctx, s)
-	})
-}
-
 // Start runs a stopped cluster again, also after the host has rebooted, and
 // waits for the stage that its Up asked for. A zero timeout means DefaultTimeout.
 func Start(ctx context.Context, options Options, timeout time.Duration) (Outcome, error) {
 	return change(ctx, options, timeout, func(ctx context.Context, s *session) (Outcome, error) { return s.resume(ctx, s.rec.Stage) })
-}
-
-// resume makes everything in the record run, and watches it to a stage.
-func (s *session) resume(ctx context.Context, stage cluster.Stage) (Outcome, error) {
-	if err := s.finishRestore(ctx); err != nil {
-		return s.fail(err)
-	}
-	if err := s.converge(ctx); err != nil {
-		return s.fail(err)
-	}
-	if stage.AtLeast(cluster.StageBootstrap) && s.assets == nil {
-		s.events.Progressf(cluster.StepWarning, "api", "", "the cluster's kubeconfig is gone from %s, so its API is not waited for and no node is approved", s.rec.Dir)
-		stage = cluster.StageSSH
-	}
-	return s.watch(ctx, stage)
 }
 
 // Stop shuts a cluster's nodes down, workers first, and forces off those that
@@ -130,23 +90,6 @@ func (s *session) forceOff(ctx context.Context, nodes []cluster.Node, waited tim
 			return err
 		}
 		s.events.Progressf(cluster.StepDone, "stop", n.node.Name, "forced off, since it had not shut down after %s", waited)
-		return nil
-	})
-}
-
-// stepClocks sets the clocks of nodes that have been paused. It only warns, since they run all the same.
-func (s *session) stepClocks(ctx context.Context, nodes []cluster.Node) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	_ = parallel.Each(nodes, func(node cluster.Node) error {
-		client, err := s.login(ctx, node)
-		if err == nil {
-			err = nodessh.StepClock(ctx, client)
-			_ = client.Close()
-		}
-		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
-			s.events.Progressf(cluster.StepWarning, "clock", node.Name, "its clock is behind by the time that it was paused, and could not be set: %v", err)
-		}
 		return nil
 	})
 }

@@ -1,14 +1,10 @@
 package provision
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
 	"sync"
-	"time"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/ignition"
@@ -16,34 +12,6 @@ import (
 	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/internal/record"
 )
-
-// Options say which cluster is meant, and where its events go.
-type Options struct {
-	// Dir is the cluster directory. Empty means the current one.
-	Dir string
-	// Cluster names an existing cluster, in place of Dir's.
-	Cluster string
-	// URI is libvirt's, in place of the one in Dir or the environment.
-	URI string
-	// Events may be nil.
-	Events cluster.Sink
-}
-
-func (o Options) dir() string { return cmp.Or(o.Dir, ".") }
-
-// uri is for commands that need no cluster directory, but heed one if they are in it.
-func (o Options) uri() string {
-	if o.URI != "" {
-		return o.URI
-	}
-	if _, _, uri, err := identifyProject(o.dir(), ""); err == nil {
-		return uri
-	}
-	if p, err := inspectProject(o.dir(), ""); err == nil {
-		return p.spec.URI
-	}
-	return cmp.Or(os.Getenv("LIBVIRT_DEFAULT_URI"), cluster.DefaultURI)
-}
 
 // session is one command's hold on a libvirt host, and on a cluster if there is one.
 type session struct {
@@ -81,29 +49,6 @@ func (s *session) close() {
 	s.release()
 	s.libvirt.Close()
 	_ = s.host.Close()
-}
-
-// lockPatience outlasts the moment for which `wait` holds a lock, and for which a killed command's lingers over SSH.
-const lockPatience = 2 * time.Second
-
-// lock keeps other commands from changing the named cluster until release or close.
-func (s *session) lock(ctx context.Context, name string) (err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, lockPatience, host.ErrLocked)
-	defer cancel()
-	s.unlock, err = host.Lock(ctx, s.host, lockName(name))
-	if errors.Is(err, host.ErrLocked) {
-		return fmt.Errorf("cluster %s is being changed: %w; wait for that command to end, or interrupt it", name, host.ErrLocked)
-	}
-	return err
-}
-
-func lockName(cluster string) string { return "cluster-" + url.PathEscape(cluster) }
-
-func (s *session) release() {
-	if s.unlock != nil {
-		s.unlock()
-		s.unlock = nil
-	}
 }
 
 // save stores the session's record.

@@ -9,8 +9,6 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/host"
-	"github.com/virtshift/virtshift/internal/kube"
-	"github.com/virtshift/virtshift/internal/poll"
 	"github.com/virtshift/virtshift/internal/watch"
 )
 
@@ -126,62 +124,6 @@ func (s *session) withAPI(ctx context.Context, more func(context.Context, watch.
 		return err
 	}
 	return approver.Idle(ctx)
-}
-
-// kube makes a client for the API servers of the present plan.
-func (s *session) kube() (*kube.Client, error) {
-	if s.assets == nil || s.assets.Kubeconfig == nil {
-		return nil, errNoKubeconfig(s.rec.Dir, "--for")
-	}
-	return kube.New(s.assets.Kubeconfig, s.rec.Plan.APINodes(), s.host.Dial)
-}
-
-func errNoKubeconfig(dir, flag string) error {
-	return cluster.Invalidf("%s has no auth/kubeconfig, which is needed to wait past ssh; put the installer's there, or use %s ssh", dir, flag)
-}
-
-// removeBootstrap takes the bootstrap node out of DNS, deletes it, and starts any workers that waited for its memory.
-func (s *session) removeBootstrap(ctx context.Context) error {
-	done := func() bool {
-		return s.rec.Bootstrapped() && len(s.rec.Departing) == 0 && !s.rec.WorkersDeferred
-	}
-	remove := func() error {
-		if done() {
-			return nil
-		}
-		s.rec.SetPlan(s.rec.Plan.WithNodes(s.rec.Plan.NodesOf(cluster.RoleMaster, cluster.RoleWorker)))
-		if err := s.save(ctx); err != nil {
-			return err
-		}
-		if err := s.converge(ctx); err != nil {
-			return err
-		}
-		s.rec.WorkersDeferred = false
-		return s.save(ctx)
-	}
-	// When `wait` runs beside `up`, the one with the lock does it.
-	return poll.Until(ctx, 200*time.Millisecond, func() (bool, error) {
-		err := s.whileLocked(ctx, remove)
-		if errors.Is(err, host.ErrLocked) {
-			err = s.reload(ctx)
-		}
-		return done(), err
-	})
-}
-
-// whileLocked runs change on a fresh record under the cluster's lock, taking
-// the lock just for that if the session does not hold it.
-func (s *session) whileLocked(ctx context.Context, change func() error) (err error) {
-	if s.unlock == nil {
-		if s.unlock, err = s.host.TryLock(ctx, lockName(s.rec.Plan.Name)); err != nil {
-			return err
-		}
-		defer s.release()
-		if err := s.reload(ctx); err != nil {
-			return err
-		}
-	}
-	return change()
 }
 
 // arrive records that a stage was reached.

@@ -35,10 +35,6 @@ cluster's record names. With NAME it needs no directory. An absent cluster is su
 	return command
 }
 
-func yesFlag(command *cobra.Command, yes *bool) {
-	command.Flags().BoolVarP(yes, "yes", "y", false, "do not ask")
-}
-
 func writeRemoval(w io.Writer, removal provision.Removal, dryRun bool) {
 	list := func(kind string, names ...string) {
 		for _, name := range names {

@@ -111,3 +111,8 @@ func interruption(command *cobra.Command) error {
 	}
 	return errInterrupted
 }
+
+// streaming annotates a command that streams events, with how to go on after Ctrl-C.
+func streaming(next string) map[string]string {
+	return map[string]string{streamsEvents: "true", afterInterrupt: next}
+}

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"time"
-
 	"github.com/spf13/cobra"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -56,18 +54,4 @@ safe, and names the cause of a failure.
 	stageFlag(command, "for", &wait.Stage)
 	timeoutFlag(command, &wait.Timeout)
 	return command
-}
-
-// streaming annotates a command that streams events, with how to go on after Ctrl-C.
-func streaming(next string) map[string]string {
-	return map[string]string{streamsEvents: "true", afterInterrupt: next}
-}
-
-func stageFlag(command *cobra.Command, name string, stage *cluster.Stage) {
-	command.Flags().StringVar((*string)(stage), name, string(cluster.StageCluster), "the `stage` to return at: started, ssh, bootstrap or cluster")
-	_ = command.RegisterFlagCompletionFunc(name, completeStages)
-}
-
-func timeoutFlag(command *cobra.Command, timeout *time.Duration) {
-	command.Flags().DurationVar(timeout, "timeout", provision.DefaultTimeout, "how long to wait, such as 90m")
 }

@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"path"
 
@@ -170,11 +169,4 @@ func foreignFormat(head []byte) string {
 		}
 	}
 	return ""
-}
-
-// Explain reads the text of one error, and returns what it shows.
-func Explain(options Options, err error) []cluster.Finding {
-	a := New(options)
-	a.Log(LogOptions{}).Report(Fact{Kind: Message, Evidence: fmt.Sprint(err)})
-	return a.Verdict().Findings
 }

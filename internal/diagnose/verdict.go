@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -148,4 +149,11 @@ func (a *Analyzer) hasLasted(s *sighting) bool {
 	default:
 		return s.seen.Sub(s.since) >= s.grace() && (s.log.options.Console || a.now().Sub(s.since) >= settle)
 	}
+}
+
+// Explain reads the text of one error, and returns what it shows.
+func Explain(options Options, err error) []cluster.Finding {
+	a := New(options)
+	a.Log(LogOptions{}).Report(Fact{Kind: Message, Evidence: fmt.Sprint(err)})
+	return a.Verdict().Findings
 }

@@ -101,3 +101,11 @@ func explain(state, message string) string {
 	}
 	return fmt.Sprintf("%s (%.*s)", state, most, redact.New().String(message))
 }
+
+// pollInterval keeps our next step within a second of a condition that nothing announces.
+const pollInterval = 500 * time.Millisecond
+
+// Until waits for a condition that its caller observes.
+func Until(ctx context.Context, events cluster.Sink, name, hint string, observe func() (met bool, seen string)) error {
+	return await(ctx, events, nil, condition{name: name, hint: hint, observe: observe})
+}

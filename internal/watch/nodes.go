@@ -15,14 +15,6 @@ import (
 	"github.com/virtshift/virtshift/internal/hypervisor"
 )
 
-// pollInterval keeps our next step within a second of a condition that nothing announces.
-const pollInterval = 500 * time.Millisecond
-
-// Until waits for a condition that its caller observes.
-func Until(ctx context.Context, events cluster.Sink, name, hint string, observe func() (met bool, seen string)) error {
-	return await(ctx, events, nil, condition{name: name, hint: hint, observe: observe})
-}
-
 // Leases waits until every node has asked for its address.
 func Leases(ctx context.Context, events cluster.Sink, libvirt *hypervisor.Client, network hypervisor.Network, nodes []cluster.Node) error {
 	return Until(ctx, events, "leases", "run `virtshift diagnose`, and `virtshift preflight --only firewall,dnsmasq`", func() (bool, string) {

@@ -3,49 +3,17 @@ package network
 import (
 	"cmp"
 	"context"
-	"net/netip"
+	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/hostchange"
 )
 
 const networkManagerDropIns = "/etc/NetworkManager/dnsmasq.d"
-
-var (
-	nameserverLine = regexp.MustCompile(`(?m)^nameserver[ \t]+([^\s#;]+)`)
-	nssResolveLine = regexp.MustCompile(`(?m)^hosts:[^#\n]*\sresolve\b`)
-)
-
-// Nameservers lists the servers of the host's resolv.conf, to which libvirt's
-// dnsmasq forwards the guests' questions.
-func Nameservers(ctx context.Context, h host.Host) []netip.Addr {
-	var servers []netip.Addr
-	for _, match := range nameserverLine.FindAllStringSubmatch(readText(ctx, h, "/etc/resolv.conf"), -1) {
-		if server, err := netip.ParseAddr(match[1]); err == nil {
-			servers = append(servers, server)
-		}
-	}
-	return servers
-}
-
-// firstNameserver follows the C library, which asks localhost when no server is listed.
-func firstNameserver(ctx context.Context, h host.Host) netip.Addr {
-	return append(Nameservers(ctx, h), netip.AddrFrom4([4]byte{127, 0, 0, 1}))[0]
-}
-
-// usesResolved is true when lookups reach systemd-resolved, by its stub or by
-// its NSS module. That it is installed, or even running, is not enough.
-func usesResolved(ctx context.Context, h host.Host) bool {
-	if slices.Contains([]string{"127.0.0.53", "127.0.0.54"}, firstNameserver(ctx, h).String()) {
-		return true
-	}
-	_, err := h.Stat(ctx, "/run/systemd/resolve/io.systemd.Resolve")
-	return err == nil && nssResolveLine.MatchString(readText(ctx, h, "/etc/nsswitch.conf"))
-}
 
 type dnsmasqServer struct {
 	name      string
@@ -107,8 +75,12 @@ func dnsmasqOptions(ctx context.Context, h host.Host, args []string) map[string]
 	return options
 }
 
-// readText is empty for a file that cannot be read.
-func readText(ctx context.Context, h host.Host, file string) string {
-	data, _ := h.ReadFile(ctx, file)
-	return string(data)
+func dnsmasqSetup(server dnsmasqServer, plan cluster.Plan) hostchange.Change {
+	// With stop-dns-rebind, dnsmasq would throw our private addresses away.
+	content := fmt.Sprintf("%sserver=/%s/%s\nrebind-domain-ok=/%[2]s/\n", header(plan), plan.Domain, plan.Network.Gateway())
+	return hostchange.Change{
+		File: &hostchange.File{Path: path.Join(server.dropInDir, "virtshift-"+plan.Name+".conf"), Content: content, Mode: 0o644},
+		Do:   []hostchange.Command{server.reload},
+		Undo: []hostchange.Command{server.reload},
+	}
 }

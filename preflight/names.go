@@ -7,42 +7,7 @@ import (
 	"strings"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/addresses"
 )
-
-func (e *exam) subnet(ctx context.Context) Result {
-	if err := e.Spec.Overlaps(); err != nil {
-		return fail("%v", err).remedy("in install-config.yaml, give each of those networks a range of its own")
-	}
-	subnet := e.Plan.Network.CIDR
-	var overlaps []string
-	inv, libvirtErr := e.inventory()
-	// A route on our bridge's name is ours, or else a fault for the names check.
-	explained := []string{e.Plan.Network.Bridge}
-	for _, claim := range inv.subnets {
-		if claim.Prefix.Overlaps(subnet) {
-			overlaps = append(overlaps, fmt.Sprintf("the libvirt network %s (%s)", claim.Network, claim.Prefix))
-			explained = append(explained, claim.Device)
-		}
-	}
-	routes, err := addresses.Routes(ctx, e.Host)
-	for _, route := range routes {
-		if route.Prefix.Overlaps(subnet) && !slices.Contains(explained, route.Device) {
-			overlaps = append(overlaps, strings.TrimSuffix(fmt.Sprintf("the route to %s on %s", route.Prefix, route.Device), " on "))
-			explained = append(explained, route.Device)
-		}
-	}
-	switch {
-	case len(overlaps) > 0:
-		return fail("the machine network %s overlaps %s", subnet, strings.Join(overlaps, " and ")).
-			remedy("change networking.machineNetwork in install-config.yaml, or leave it out to get a free subnet")
-	case err != nil:
-		return unknown(err)
-	case libvirtErr != nil:
-		return pass("%s overlaps no route; libvirt's stopped networks could not be listed", subnet)
-	}
-	return pass("%s overlaps nothing", subnet)
-}
 
 func (e *exam) names(ctx context.Context) Result {
 	inv, err := e.inventory()

@@ -1,0 +1,59 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+)
+
+const portPatience = 3 * time.Second
+
+func (e *exam) ports(ctx context.Context) Result {
+	if e.Assumed {
+		return skip("there is no config to name a cluster")
+	}
+	var questions []func() string
+	var unnamed string
+	for _, service := range []struct{ label, port string }{{"api", "6443"}, {"api-int", "6443"}, {"api-int", "22623"}, {anyRoute, "443"}} {
+		addresses, fault := e.addresses(ctx, service.label)
+		if fault != "" {
+			unnamed = fault
+			continue
+		}
+		questions = append(questions, func() string {
+			if e.anyAccepts(ctx, addresses, service.port) {
+				return ""
+			}
+			name := strings.Replace(service.label, anyRoute, "*.apps", 1)
+			return fmt.Sprintf("nothing accepts connections on port %s of %s.%s (%s)", service.port, name, e.Plan.Domain, strings.Join(addresses, ", "))
+		})
+	}
+	switch faults := faultsOf(questions); {
+	case len(faults) > 0:
+		return fail("%s", strings.Join(faults, "; ")).remedy("start the load balancer there, and open those ports in its firewall; `sudo ss -lntp` on it shows what listens")
+	case unnamed != "":
+		return skip("%s; see the records check", unnamed)
+	}
+	return pass("6443, 22623 and 443 accept connections")
+}
+
+// anyAccepts is content with one address, since with round-robin DNS only bootstrap serves at first.
+func (e *exam) anyAccepts(ctx context.Context, addresses []string, port string) bool {
+	ctx, cancel := context.WithTimeout(ctx, portPatience)
+	defer cancel()
+	var dials []func() string
+	for _, address := range addresses {
+		dials = append(dials, func() string {
+			conn, err := e.Host.Dial(ctx, "tcp", net.JoinHostPort(address, port))
+			if err != nil {
+				return address
+			}
+			cancel()
+			_ = conn.Close()
+			return ""
+		})
+	}
+	return len(faultsOf(dials)) < len(addresses)
+}
