@@ -16,10 +16,6 @@ linters:
     - unused
   exclusions:
     presets: [std-error-handling]
-    rules:
-      # Each command's file registers its command.
-      - path: ^cmd/virtshift/
-        linters: [gochecknoinits]
 formatters:
   enable: [gofmt]
 issues:

@@ -2,7 +2,6 @@ package ignition
 
 import (
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/pem"
 	"maps"
 	"path"
@@ -10,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"gopkg.in/yaml.v3"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/virtshift/virtshift/cluster"
 )
@@ -96,21 +95,13 @@ func parseCertificates(bundle []byte) []*x509.Certificate {
 }
 
 func kubeconfigAuthorities(kubeconfig []byte) []*x509.Certificate {
-	var config struct {
-		Clusters []struct {
-			Cluster struct {
-				Authority string `yaml:"certificate-authority-data"`
-			}
-		}
-	}
-	if err := yaml.Unmarshal(kubeconfig, &config); err != nil {
+	config, err := clientcmd.Load(kubeconfig)
+	if err != nil {
 		return nil
 	}
 	var authorities []*x509.Certificate
-	for _, entry := range config.Clusters {
-		if bundle, err := base64.StdEncoding.DecodeString(entry.Cluster.Authority); err == nil {
-			authorities = append(authorities, parseCertificates(bundle)...)
-		}
+	for _, server := range config.Clusters {
+		authorities = append(authorities, parseCertificates(server.CertificateAuthorityData)...)
 	}
 	return authorities
 }

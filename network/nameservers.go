@@ -14,7 +14,7 @@ var nameserverLine = regexp.MustCompile(`(?m)^nameserver[ \t]+([^\s#;]+)`)
 // dnsmasq forwards the guests' questions.
 func Nameservers(ctx context.Context, h host.Host) []netip.Addr {
 	var servers []netip.Addr
-	for _, match := range nameserverLine.FindAllStringSubmatch(readText(ctx, h, "/etc/resolv.conf"), -1) {
+	for _, match := range nameserverLine.FindAllStringSubmatch(host.Text(ctx, h, "/etc/resolv.conf"), -1) {
 		if server, err := netip.ParseAddr(match[1]); err == nil {
 			servers = append(servers, server)
 		}
@@ -25,10 +25,4 @@ func Nameservers(ctx context.Context, h host.Host) []netip.Addr {
 // firstNameserver follows the C library, which asks localhost when no server is listed.
 func firstNameserver(ctx context.Context, h host.Host) netip.Addr {
 	return append(Nameservers(ctx, h), netip.AddrFrom4([4]byte{127, 0, 0, 1}))[0]
-}
-
-// readText is empty for a file that cannot be read.
-func readText(ctx context.Context, h host.Host, file string) string {
-	data, _ := h.ReadFile(ctx, file)
-	return string(data)
 }

@@ -2,12 +2,12 @@ package network
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/virtshift/virtshift/internal/dnsclient"
 
 	"github.com/miekg/dns"
 
@@ -22,6 +22,8 @@ const (
 	// reloadTime is how long dnsmasq may take to read a change, of which libvirt only signals it.
 	reloadTime = 3 * time.Second
 )
+
+var errNotPrompt = fmt.Errorf("waited %s", answerTimeout)
 
 // WrongAnswer is a question that the network's dnsmasq did not answer as planned.
 type WrongAnswer struct {
@@ -65,16 +67,18 @@ func proveOnce(ctx context.Context, h host.Host, plan cluster.Plan) error {
 	}
 	unknown := question{"A", "virtshift-unknown." + plan.Domain}
 
-	server := dnsClient{host: h, address: net.JoinHostPort(plan.Network.Gateway().String(), "53")}
-	defer server.close()
+	client := dnsclient.Client{Host: h, Server: plan.Network.Gateway()}
+	defer client.Close()
 	for _, q := range append(questions, unknown) {
 		wrong := &WrongAnswer{Type: q.kind, Name: q.name, Want: describe(want[q])}
-		reply, err := server.ask(ctx, q.kind, strings.Replace(q.name, "*", "virtshift-probe", 1))
+		prompt, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNotPrompt)
+		reply, err := client.Ask(prompt, strings.Replace(q.name, "*", "virtshift-probe", 1), dns.StringToType[q.kind])
+		cancel()
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case err != nil:
-			wrong.Got = fmt.Sprintf("no reply from %s (%v)", server.address, err)
+			wrong.Got = fmt.Sprintf("no reply from %s:53 (%v)", client.Server, err)
 		case reply.Rcode != dns.RcodeSuccess && (q != unknown || reply.Rcode != dns.RcodeNameError):
 			wrong.Got = dns.RcodeToString[reply.Rcode]
 		default:
@@ -103,52 +107,4 @@ func answers(reply *dns.Msg) []string {
 		}
 	}
 	return values
-}
-
-// dnsClient asks over UDP as the guests do, and over TCP when the host is
-// reached through SSH.
-type dnsClient struct {
-	host    host.Host
-	address string
-	conn    *dns.Conn
-	asked   int
-}
-
-func (c *dnsClient) ask(ctx context.Context, kind, name string) (*dns.Msg, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	// dnsmasq closes a TCP connection after 100 questions.
-	if c.asked%100 == 0 {
-		c.close()
-		conn, err := c.host.Dial(ctx, "udp", c.address)
-		if errors.Is(err, errors.ErrUnsupported) {
-			conn, err = c.host.Dial(ctx, "tcp", c.address)
-		}
-		if err != nil {
-			return nil, err
-		}
-		c.conn = &dns.Conn{Conn: conn}
-	}
-	c.asked++
-	conn := c.conn
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	query := new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.StringToType[kind]).SetEdns0(dns.DefaultMsgSize, false)
-	client := &dns.Client{Timeout: answerTimeout}
-	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
-	if err == nil && reply.Truncated { // The wildcard of more than about 70 workers.
-		tcp, err := c.host.Dial(ctx, "tcp", c.address)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = tcp.Close() }()
-		reply, _, err = client.ExchangeWithConnContext(ctx, query, &dns.Conn{Conn: tcp})
-		return reply, err
-	}
-	return reply, err
-}
-
-func (c *dnsClient) close() {
-	if c.conn != nil {
-		_ = c.conn.Close()
-	}
 }

@@ -28,10 +28,10 @@ func servingDNSMasq(ctx context.Context, h host.Host) (dnsmasqServer, bool) {
 	entries, _ := h.ReadDir(ctx, "/proc") // With no processes to see, /etc/hosts still works.
 	var found dnsmasqServer
 	for _, pid := range entries {
-		if pid[0] > '9' || readText(ctx, h, "/proc/"+pid+"/comm") != "dnsmasq\n" {
+		if pid[0] > '9' || host.Text(ctx, h, "/proc/"+pid+"/comm") != "dnsmasq\n" {
 			continue
 		}
-		options := dnsmasqOptions(ctx, h, strings.Split(readText(ctx, h, "/proc/"+pid+"/cmdline"), "\x00"))
+		options := dnsmasqOptions(ctx, h, strings.Split(host.Text(ctx, h, "/proc/"+pid+"/cmdline"), "\x00"))
 		dirs := options["conf-dir"]
 		named := slices.Contains(options["listen-address"], nameserver.String())
 		everywhere := len(options["listen-address"]) == 0 && !slices.Contains(options["except-interface"], "lo")
@@ -67,7 +67,7 @@ func dnsmasqOptions(ctx context.Context, h host.Host, args []string) map[string]
 		}
 		add(cmp.Or(longNames[name], strings.TrimPrefix(name, "--")), value)
 	}
-	for line := range strings.Lines(readText(ctx, h, append(options["conf-file"], "/etc/dnsmasq.conf")[0])) {
+	for line := range strings.Lines(host.Text(ctx, h, append(options["conf-file"], "/etc/dnsmasq.conf")[0])) {
 		if name, value, ok := strings.Cut(line, "="); ok {
 			add(strings.TrimSpace(name), value)
 		}

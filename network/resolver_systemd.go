@@ -22,7 +22,7 @@ func usesResolved(ctx context.Context, h host.Host) bool {
 		return true
 	}
 	_, err := h.Stat(ctx, "/run/systemd/resolve/io.systemd.Resolve")
-	return err == nil && nssResolveLine.MatchString(readText(ctx, h, "/etc/nsswitch.conf"))
+	return err == nil && nssResolveLine.MatchString(host.Text(ctx, h, "/etc/nsswitch.conf"))
 }
 
 // resolvedSetup routes the domain by the bridge's link. A DNS= line in
@@ -60,8 +60,8 @@ func resolvedSetup(ctx context.Context, h host.Host, plan cluster.Plan) hostchan
 // rescanHooks signals the running daemon, which looks for hooks only when it starts or reloads.
 func rescanHooks(ctx context.Context, h host.Host) []hostchange.Command {
 	for _, daemon := range []string{"virtnetworkd", "libvirtd"} {
-		pid := strings.TrimSpace(readText(ctx, h, "/run/"+daemon+".pid"))
-		if pid != "" && readText(ctx, h, "/proc/"+pid+"/comm") == daemon+"\n" {
+		pid := strings.TrimSpace(host.Text(ctx, h, "/run/"+daemon+".pid"))
+		if pid != "" && host.Text(ctx, h, "/proc/"+pid+"/comm") == daemon+"\n" {
 			return []hostchange.Command{{"kill", "-HUP", pid}}
 		}
 	}

@@ -53,8 +53,7 @@ func (e *exam) text(ctx context.Context, path string) string {
 	if e.Host == nil {
 		return ""
 	}
-	data, _ := e.Host.ReadFile(ctx, path)
-	return string(data)
+	return host.Text(ctx, e.Host, path)
 }
 
 func (e *exam) exists(ctx context.Context, path string) bool {

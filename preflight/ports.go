@@ -6,6 +6,8 @@ import (
 	"net"
 	"strings"
 	"time"
+
+	"github.com/virtshift/virtshift/internal/parallel"
 )
 
 const portPatience = 3 * time.Second
@@ -43,17 +45,12 @@ func (e *exam) ports(ctx context.Context) Result {
 func (e *exam) anyAccepts(ctx context.Context, addresses []string, port string) bool {
 	ctx, cancel := context.WithTimeout(ctx, portPatience)
 	defer cancel()
-	var dials []func() string
-	for _, address := range addresses {
-		dials = append(dials, func() string {
-			conn, err := e.Host.Dial(ctx, "tcp", net.JoinHostPort(address, port))
-			if err != nil {
-				return address
-			}
-			cancel()
+	_, err := parallel.First(ctx, addresses, func(ctx context.Context, address string) (string, error) {
+		conn, err := e.Host.Dial(ctx, "tcp", net.JoinHostPort(address, port))
+		if err == nil {
 			_ = conn.Close()
-			return ""
-		})
-	}
-	return len(faultsOf(dials)) < len(addresses)
+		}
+		return address, err
+	})
+	return err == nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/virtshift/virtshift/ignition"
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/hypervisor"
+	"github.com/virtshift/virtshift/internal/parallel"
 	"github.com/virtshift/virtshift/internal/redact"
 )
 
@@ -103,15 +104,10 @@ func (e *exam) evaluate(ctx context.Context, c check) Result {
 	ctx, cancel := context.WithTimeoutCause(ctx, deadline, fmt.Errorf("no answer within %s", deadline))
 	defer cancel()
 	// A read from a dead NFS server ignores its context, so the check is left behind.
-	done := make(chan Result, 1)
-	go func() { done <- c.run(e, ctx) }()
-	select {
-	case result := <-done:
-		if ctx.Err() == nil {
-			// Nodes that have booted are past their inputs, and up must still be able to mend them.
-			return result.onlyWarnIf(c.subject == clusterInputs && e.Stage != "" && e.known().booted)
-		}
-	case <-ctx.Done():
+	result, _ := parallel.Interruptible(ctx, func() (Result, error) { return c.run(e, ctx), nil })
+	if ctx.Err() != nil {
+		return unknown(context.Cause(ctx))
 	}
-	return unknown(context.Cause(ctx))
+	// Nodes that have booted are past their inputs, and up must still be able to mend them.
+	return result.onlyWarnIf(c.subject == clusterInputs && e.Stage != "" && e.known().booted)
 }

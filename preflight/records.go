@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/miekg/dns"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/parallel"
 	"github.com/virtshift/virtshift/network"
 )
 
@@ -78,12 +78,7 @@ func (e *exam) records(ctx context.Context) Result {
 
 // faultsOf asks all questions at once, and keeps the answers that are not empty.
 func faultsOf(questions []func() string) []string {
-	faults := make([]string, len(questions))
-	var asking sync.WaitGroup
-	for i, question := range questions {
-		asking.Go(func() { faults[i] = question() })
-	}
-	asking.Wait()
+	faults, _ := parallel.Map(questions, func(question func() string) (string, error) { return question(), nil })
 	return slices.DeleteFunc(faults, func(fault string) bool { return fault == "" })
 }
 

@@ -117,3 +117,8 @@ func (e *exam) registryFault(client *registryClient, what string, err error) Res
 	}
 	return fail("the host cannot reach the registry of %s: %v", what, cause).remedy(reach).onlyWarnIf(isTimeout(cause))
 }
+
+func isTimeout(err error) bool {
+	var timeout interface{ Timeout() bool }
+	return errors.As(err, &timeout) && timeout.Timeout()
+}

@@ -2,7 +2,6 @@ package preflight
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -10,16 +9,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/virtshift/virtshift/internal/dnsclient"
+	"github.com/virtshift/virtshift/internal/parallel"
+
 	"github.com/miekg/dns"
 
 	"github.com/virtshift/virtshift/network"
 )
 
-const (
-	// dnsPatience is for an answer that the cluster needs. It allows for one lost packet.
-	dnsPatience = 4 * time.Second
-	dnsResend   = time.Second
-)
+// dnsPatience is for an answer that the cluster needs. It allows for lost packets.
+const dnsPatience = 4 * time.Second
 
 func (e *exam) upstreamDNS(context.Context) Result { return e.upstream() }
 
@@ -71,59 +70,22 @@ func (e *exam) outsideName() (name string, needed bool) {
 
 // ask puts a question to all servers at once, and returns the first real answer, which may be "no such name".
 func (e *exam) ask(ctx context.Context, servers []netip.Addr, name string, kind uint16) ([]dns.RR, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	type reply struct {
-		records []dns.RR
-		err     error
-	}
-	replies := make(chan reply, len(servers))
-	for _, server := range servers {
-		go func() {
-			records, err := e.askServer(ctx, server, name, kind)
-			replies <- reply{records, err}
-		}()
-	}
-	var failures []string
-	for range servers {
-		r := <-replies
-		if r.err == nil {
-			return r.records, nil
-		}
-		failures = append(failures, r.err.Error())
-	}
-	return nil, fmt.Errorf("asking for %s: %s", name, strings.Join(failures, "; "))
-}
-
-func (e *exam) askServer(ctx context.Context, server netip.Addr, name string, kind uint16) ([]dns.RR, error) {
-	address := netip.AddrPortFrom(server, 53).String()
-	conn, err := e.Host.Dial(ctx, "udp", address)
-	if errors.Is(err, errors.ErrUnsupported) {
-		conn, err = e.Host.Dial(ctx, "tcp", address)
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	question := new(dns.Msg).SetQuestion(dns.Fqdn(name), kind).SetEdns0(dns.DefaultMsgSize, false)
-	client := dns.Client{Timeout: dnsResend}
-	for {
-		answer, _, err := client.ExchangeWithConn(question, &dns.Conn{Conn: conn})
-		switch {
-		case err == nil && (answer.Rcode == dns.RcodeSuccess || answer.Rcode == dns.RcodeNameError):
-			return answer.Answer, nil
-		case err == nil:
-			return nil, fmt.Errorf("%s answers %s", server, dns.RcodeToString[answer.Rcode])
-		case ctx.Err() != nil:
+	records, err := parallel.First(ctx, servers, func(ctx context.Context, server netip.Addr) ([]dns.RR, error) {
+		client := dnsclient.Client{Host: e.Host, Server: server}
+		defer client.Close()
+		switch reply, err := client.Ask(ctx, name, kind); {
+		case err != nil && ctx.Err() != nil:
 			return nil, fmt.Errorf("%s does not answer", server)
-		case !isTimeout(err):
+		case err != nil:
 			return nil, err
+		case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
+			return nil, fmt.Errorf("%s answers %s", server, dns.RcodeToString[reply.Rcode])
+		default:
+			return reply.Answer, nil
 		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("asking for %s: %w", name, err)
 	}
-}
-
-func isTimeout(err error) bool {
-	var timeout interface{ Timeout() bool }
-	return errors.As(err, &timeout) && timeout.Timeout()
+	return records, nil
 }

@@ -59,9 +59,6 @@ func (p *project) noteOutdatedAssets(plan cluster.Plan, events cluster.Sink) err
 	return err
 }
 
-// removeAssets removes the directory's assets/, if virtshift made it.
-func removeAssets(dir string) error { return ignition.RemoveGenerated(dir) }
-
 // image is the boot image: the user's, or else the one that the installer names.
 func (p *project) image(ctx context.Context) (cluster.Image, error) {
 	if p.spec.Image.Source != "" {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/installer"
+	"github.com/virtshift/virtshift/ignition"
 )
 
 const labConfig = `apiVersion: v1
@@ -134,7 +135,7 @@ func TestDamagedAssets(t *testing.T) {
 	_, _, err = d.ensure(false)
 	d.must(err)
 
-	d.must(removeAssets(d.path))
+	d.must(ignition.RemoveGenerated(d.path))
 	entries, err := os.ReadDir(d.path)
 	if config, _ := os.ReadFile(filepath.Join(d.path, installConfigFile)); err != nil || len(entries) != 3 || string(config) != labConfig {
 		t.Errorf("the directory holds %v (%v), and the config is %q", entries, err, config)

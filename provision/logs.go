@@ -10,6 +10,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/diagnose"
+	"github.com/virtshift/virtshift/internal/parallel"
 )
 
 // DiagnoseLogs is Diagnose for saved logs and bundles, and needs no libvirt.
@@ -24,17 +25,14 @@ func DiagnoseLogs(ctx context.Context, options Options, paths []string, stdin io
 			label = filepath.Base(path)
 		}
 		// Neither a pipe nor a large file heeds a context by itself.
-		done := make(chan error, 1)
-		go func() { done <- readLog(ctx, analyzer, label, path, stdin) }()
-		select {
-		case <-ctx.Done():
+		_, err := parallel.Interruptible(ctx, func() (struct{}, error) { return struct{}{}, readLog(ctx, analyzer, label, path, stdin) })
+		switch {
+		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		case err := <-done:
-			if errors.Is(err, cluster.ErrInvalid) {
-				return nil, fmt.Errorf("%s: %w", path, err)
-			} else if err != nil {
-				broken = append(broken, cluster.Invalidf("%s is damaged or cut short: %w", path, err))
-			}
+		case errors.Is(err, cluster.ErrInvalid):
+			return nil, fmt.Errorf("%s: %w", path, err)
+		case err != nil:
+			broken = append(broken, cluster.Invalidf("%s is damaged or cut short: %w", path, err))
 		}
 	}
 	findings, err := conclude(analyzer.Verdict().Findings)

@@ -13,6 +13,7 @@ import (
 	"github.com/virtshift/virtshift/internal/machine"
 	"github.com/virtshift/virtshift/internal/record"
 	"github.com/virtshift/virtshift/network"
+	"github.com/virtshift/virtshift/preflight"
 )
 
 // Plan shows what Up would make, and changes nothing. It looks at a local
@@ -80,7 +81,7 @@ func (s *session) plan(ctx context.Context, p *project, avoid []netip.Prefix) (c
 		return s.replan(p)
 	}
 	if s.host != nil {
-		s.fit(ctx, &spec)
+		spec.Fit(preflight.Capacity(ctx, s.host, s.libvirt))
 	}
 	if existing && !subnet.IsValid() {
 		subnet = s.rec.Plan.Network.CIDR

@@ -63,11 +63,6 @@ func (s *session) runChecks(ctx context.Context, p *project, plan cluster.Plan, 
 	return preflight.Run(ctx, in)
 }
 
-// fit bends the spec's default sizes to the host.
-func (s *session) fit(ctx context.Context, spec *cluster.Spec) {
-	spec.Fit(preflight.Capacity(ctx, s.host, s.libvirt))
-}
-
 // preflight is the first step of Up.
 func (s *session) preflight(ctx context.Context, p *project, plan cluster.Plan, skip []string, stage cluster.Stage) (deferWorkers bool, err error) {
 	s.events.Progressf(cluster.StepWorking, "preflight", "", "checking the host")

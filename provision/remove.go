@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/ignition"
 	"github.com/virtshift/virtshift/internal/hostchange"
 	"github.com/virtshift/virtshift/internal/hypervisor"
 	"github.com/virtshift/virtshift/internal/machine"
@@ -34,7 +35,7 @@ func (s *session) remove(ctx context.Context) (kept []string, err error) {
 			if !s.ownsAssets() {
 				return nil
 			}
-			return removeAssets(s.rec.Dir)
+			return ignition.RemoveGenerated(s.rec.Dir)
 		},
 	}, func(step func() error) error { return step() })
 	if err := errors.Join(domainsErr, err); err != nil {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/parallel"
 	"github.com/virtshift/virtshift/internal/ui"
 	"github.com/virtshift/virtshift/provision"
 )
@@ -62,17 +63,8 @@ func (a *app) diagnose(ctx context.Context, files []string) ([]cluster.Finding, 
 func hasInput(ctx context.Context, in *bufio.Reader) bool {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	peeked := make(chan error, 1)
-	go func() {
-		_, err := in.Peek(1)
-		peeked <- err
-	}()
-	select {
-	case err := <-peeked:
-		return err == nil
-	case <-ctx.Done():
-		return false
-	}
+	_, err := parallel.Interruptible(ctx, func() ([]byte, error) { return in.Peek(1) })
+	return err == nil
 }
 
 func (a *app) printFindings(findings []cluster.Finding) error {

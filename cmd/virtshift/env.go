@@ -6,9 +6,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/virtshift/virtshift/internal/shell"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +20,7 @@ import (
 var shells = []string{"bash", "zsh", "fish", "sh"}
 
 func newEnv(a *app) *cobra.Command {
-	var shell string
+	var dialect string
 	var env provision.EnvOptions
 	command := a.takesName(&cobra.Command{
 		Use: "env [NAME]", GroupID: groupOperate,
@@ -29,10 +30,10 @@ with --proxy, that is a copy of the kubeconfig which goes through a proxy on
 loopback. env starts the proxy in the background, and down ends it.`,
 		Example: "  eval \"$(virtshift env demo)\"\n  virtshift env demo --shell fish | source",
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if shell == "" {
-				shell = filepath.Base(os.Getenv("SHELL"))
-			} else if !slices.Contains(shells, shell) {
-				return cluster.Invalidf("--shell is %q; use one of %s", shell, strings.Join(shells, ", "))
+			if dialect == "" {
+				dialect = filepath.Base(os.Getenv("SHELL"))
+			} else if !slices.Contains(shells, dialect) {
+				return cluster.Invalidf("--shell is %q; use one of %s", dialect, strings.Join(shells, ", "))
 			}
 			if env.Program, err = os.Executable(); err != nil {
 				return err
@@ -41,31 +42,21 @@ loopback. env starts the proxy in the background, and down ends it.`,
 			if err != nil {
 				return err
 			}
-			return a.print(environment, func(w io.Writer) { writeExports(w, shell, environment.Variables) })
+			return a.print(environment, func(w io.Writer) { writeExports(w, dialect, environment.Variables) })
 		},
 	})
-	command.Flags().StringVar(&shell, "shell", "", "the `shell` to write for: bash, zsh, fish or sh (default: from $SHELL)")
+	command.Flags().StringVar(&dialect, "shell", "", "the `shell` to write for: bash, zsh, fish or sh (default: from $SHELL)")
 	command.Flags().BoolVar(&env.Proxy, "proxy", false, "use the proxy for a local cluster too, so that oc needs no DNS")
 	_ = command.RegisterFlagCompletionFunc("shell", cobra.FixedCompletions(shells, cobra.ShellCompDirectiveNoFileComp))
 	return command
 }
 
-func writeExports(w io.Writer, shell string, variables map[string]string) {
+func writeExports(w io.Writer, dialect string, variables map[string]string) {
 	format := "export %s=%s\n"
-	if shell == "fish" {
+	if dialect == "fish" {
 		format = "set -gx %s %s;\n"
 	}
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		fmt.Fprintf(w, format, name, shellQuote(variables[name]))
+		fmt.Fprintf(w, format, name, shell.Quote(variables[name]))
 	}
-}
-
-var plainWord = regexp.MustCompile(`^[\w./,:-]+$`)
-
-// shellQuote keeps backslashes outside the quotes, where all the shells read them alike.
-func shellQuote(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`).Replace(text) + "'"
 }

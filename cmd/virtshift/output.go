@@ -10,9 +10,12 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/dustin/go-humanize/english"
+
 	"golang.org/x/term"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/parallel"
 )
 
 func (a *app) json() bool { return a.output == "json" }
@@ -43,27 +46,15 @@ func (a *app) confirm(ctx context.Context, yes bool, question string) error {
 	}
 	a.endProgress()
 	fmt.Fprintf(a.stderr, "%s [y/N] ", question)
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		if answer != "y" && answer != "yes" {
-			return errDeclined
-		}
-		return nil
-	case <-ctx.Done():
+	line, _ := parallel.Interruptible(ctx, func() (string, error) { return bufio.NewReader(a.stdin).ReadString('\n') })
+	if ctx.Err() != nil {
 		fmt.Fprintln(a.stderr)
 		return context.Cause(ctx)
 	}
+	if answer := strings.ToLower(strings.TrimSpace(line)); answer != "y" && answer != "yes" {
+		return errDeclined
+	}
+	return nil
 }
 
-// count writes a number and its noun, which takes an s in the plural.
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+func count(n int, noun string) string { return english.Plural(n, noun, "") }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/virtshift/virtshift/internal/shell"
+
 	"github.com/spf13/cobra"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -114,20 +116,20 @@ func (a *app) printOutcome(outcome provision.Outcome) {
 		fmt.Fprintf(a.stdout, "  console:    %s\n", outcome.ConsoleURL)
 		fmt.Fprintf(a.stdout, "  log in as:  kubeadmin, with the password in %s\n", filepath.Join(filepath.Dir(outcome.Kubeconfig), "kubeadmin-password"))
 	}
-	fmt.Fprintf(a.stdout, "  kubeconfig: export KUBECONFIG=%s\n", shellQuote(outcome.Kubeconfig))
+	fmt.Fprintf(a.stdout, "  kubeconfig: export KUBECONFIG=%s\n", shell.Quote(outcome.Kubeconfig))
 	fmt.Fprintf(a.stdout, "              or eval \"$(virtshift env%s)\"\n", a.sameCluster())
 }
 
 // sameCluster repeats the flags that chose this command's cluster.
 func (a *app) sameCluster() (flags string) {
 	if a.dir != "." {
-		flags += " --dir " + shellQuote(a.dir)
+		flags += " --dir " + shell.Quote(a.dir)
 	}
 	if a.cluster != "" {
-		flags += " --cluster " + shellQuote(a.cluster)
+		flags += " --cluster " + shell.Quote(a.cluster)
 	}
 	if a.uri != "" {
-		flags += " --connect " + shellQuote(a.uri)
+		flags += " --connect " + shell.Quote(a.uri)
 	}
 	return flags
 }

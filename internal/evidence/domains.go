@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/virtshift/virtshift/internal/machine"
+
 	"github.com/dustin/go-humanize"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -78,9 +80,9 @@ func (d *domainState) expect(v *view, allStarted bool) {
 	// With every node off, the cluster is stopped.
 	inUse := len(v.running()) > 0
 	for name, status := range v.status {
-		machine := v.Machines[name]
-		beingStarted := v.Reached == "" && time.Since(machine.Started) < startTime
-		due := machine.Booted && (first && allStarted || inUse && !beingStarted)
+		entry := v.Machines[name]
+		beingStarted := v.Reached == "" && time.Since(entry.Started) < startTime
+		due := entry.Booted && (first && allStarted || inUse && !beingStarted)
 		d.expected[name] = d.expected[name] || due || status.State == hypervisor.StateRunning
 	}
 }
@@ -114,7 +116,7 @@ func (c *collector) freeSpace(ctx context.Context, v *view, kind diagnose.FactKi
 
 // lastWords is what QEMU logged in its latest run. Only root may read it, so it is a bonus.
 func (c *collector) lastWords(ctx context.Context, v *view, node cluster.Node) []diagnose.Fact {
-	log, _ := c.Host.ReadFile(ctx, "/var/log/libvirt/qemu/"+v.Plan.DomainName(node)+".log")
+	log, _ := c.Host.ReadFile(ctx, machine.QEMULog(v.Record, node.Name))
 	// The command line ends with this option.
 	const lastOption = "-msg timestamp=on"
 	at := bytes.LastIndex(log, []byte(lastOption))

@@ -85,3 +85,9 @@ func Lock(ctx context.Context, h Host, name string) (unlock func(), err error) {
 		}
 	}
 }
+
+// Text is the content of a file, or empty if it cannot be read.
+func Text(ctx context.Context, h Host, path string) string {
+	data, _ := h.ReadFile(ctx, path)
+	return string(data)
+}

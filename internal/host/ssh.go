@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/url"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/virtshift/virtshift/internal/parallel"
 )
 
 const (
@@ -71,43 +74,18 @@ func (h *sshHost) client(ctx context.Context, broken *ssh.Client) (*ssh.Client, 
 }
 
 // openChannel runs open, once more on a new connection if the old one has dropped.
-func openChannel[T interface{ Close() error }](ctx context.Context, h *sshHost, open func(*ssh.Client) (T, error)) (T, error) {
+func openChannel[T io.Closer](ctx context.Context, h *sshHost, open func(*ssh.Client) (T, error)) (T, error) {
 	var broken *ssh.Client
 	for {
 		client, err := h.client(ctx, broken)
 		if err != nil {
 			return *new(T), err
 		}
-		channel, err := cancellable(ctx, func() (T, error) { return open(client) })
+		channel, err := parallel.Interruptible(ctx, func() (T, error) { return open(client) })
 		if _, refused := errors.AsType[*ssh.OpenChannelError](err); err == nil || refused || ctx.Err() != nil || broken != nil {
 			return channel, err
 		}
 		broken = client
-	}
-}
-
-// cancellable stops waiting for open when ctx ends, and closes what arrives late.
-func cancellable[T interface{ Close() error }](ctx context.Context, open func() (T, error)) (T, error) {
-	type result struct {
-		value T
-		err   error
-	}
-	opened := make(chan result)
-	go func() {
-		value, err := open()
-		select {
-		case opened <- result{value, err}:
-		case <-ctx.Done():
-			if err == nil {
-				_ = value.Close()
-			}
-		}
-	}()
-	select {
-	case r := <-opened:
-		return r.value, r.err
-	case <-ctx.Done():
-		return *new(T), context.Cause(ctx)
 	}
 }
 

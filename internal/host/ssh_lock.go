@@ -11,6 +11,9 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/virtshift/virtshift/internal/parallel"
+	"github.com/virtshift/virtshift/internal/poll"
 )
 
 // lockScript follows the same steps as Local.TryLock. It holds the lock while
@@ -63,7 +66,7 @@ func (h *sshHost) startHolder(ctx context.Context, name string) (*lockHolder, er
 	if err != nil {
 		return nil, err
 	}
-	return cancellable(ctx, func() (*lockHolder, error) {
+	return parallel.Interruptible(ctx, func() (*lockHolder, error) {
 		var stderr bytes.Buffer
 		session.Stderr = &stderr
 		// The pipes fail only on a session that has started.
@@ -113,15 +116,10 @@ func (l *lockHolder) holdUntil(ctx context.Context) (lost bool) {
 func (l *lockHolder) Close() error { return l.session.Close() }
 
 // regain takes a lock again after a dropped connection. It returns nil when ctx ends first.
-func (h *sshHost) regain(ctx context.Context, name string) *lockHolder {
-	for {
-		if holder, err := h.startHolder(ctx, name); err == nil {
-			return holder
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(time.Second):
-		}
-	}
+func (h *sshHost) regain(ctx context.Context, name string) (holder *lockHolder) {
+	_ = poll.Until(ctx, time.Second, func() (bool, error) {
+		holder, _ = h.startHolder(ctx, name)
+		return holder != nil, nil
+	})
+	return holder
 }

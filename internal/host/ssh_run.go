@@ -9,6 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/virtshift/virtshift/internal/poll"
+	"github.com/virtshift/virtshift/internal/shell"
+
 	"golang.org/x/crypto/ssh"
 )
 
@@ -22,33 +25,24 @@ const (
 	sessionPatience = 10 * time.Second
 )
 
-// commandLine quotes args for the login shell. Backslashes go outside the
-// quotes because fish, unlike sh, reads them as escapes inside.
+// commandLine is what the login shell is given, whichever shell that is.
 func commandLine(args ...string) string {
-	escape := strings.NewReplacer(`'`, `'\''`, `\`, `'\\'`)
-	line := "exec sh -c"
-	for _, arg := range append([]string{launcher, "sh"}, args...) {
-		line += " '" + escape.Replace(arg) + "'"
-	}
-	return line
+	return "exec " + shell.Quote(append([]string{"sh", "-c", launcher, "sh"}, args...)...)
 }
 
-func (h *sshHost) session(ctx context.Context) (*ssh.Session, error) {
-	deadline := time.Now().Add(sessionPatience)
-	for {
-		session, err := openChannel(ctx, h, (*ssh.Client).NewSession)
+func (h *sshHost) session(ctx context.Context) (session *ssh.Session, err error) {
+	giveUp := time.Now().Add(sessionPatience)
+	err = poll.Until(ctx, 20*time.Millisecond, func() (done bool, err error) {
+		session, err = openChannel(ctx, h, (*ssh.Client).NewSession)
 		if _, full := errors.AsType[*ssh.OpenChannelError](err); !full {
-			return session, err
+			return true, err
 		}
-		if time.Now().After(deadline) {
-			return nil, fmt.Errorf("sshd on %s opens no more sessions (%w); set MaxSessions to 10 in its sshd_config", h.server.alias, err)
+		if time.Now().After(giveUp) {
+			return true, fmt.Errorf("sshd on %s opens no more sessions (%w); set MaxSessions to 10 in its sshd_config", h.server.alias, err)
 		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
+		return false, nil
+	})
+	return session, err
 }
 
 func (h *sshHost) Run(ctx context.Context, command Command) ([]byte, error) {

@@ -5,9 +5,9 @@ package hostchange
 import (
 	"fmt"
 	"io/fs"
-	"regexp"
-	"slices"
 	"strings"
+
+	"github.com/virtshift/virtshift/internal/shell"
 )
 
 // Change is one step that is made, and taken back, as a whole.
@@ -49,18 +49,8 @@ type Rules struct {
 // Command is a program and its arguments.
 type Command []string
 
-var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
 // String writes the command as one would type it.
-func (c Command) String() string {
-	words := slices.Clone(c)
-	for i, word := range words {
-		if !shellSafe.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
-}
+func (c Command) String() string { return shell.Quote(c...) }
 
 // Sudo writes commands as one line for an ordinary user's shell.
 func Sudo(commands ...Command) string {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/parallel"
 )
 
 // greetingTimeout allows for a socket-activated daemon, which probes QEMU
@@ -104,25 +105,7 @@ func dialTLS(ctx context.Context, uri *url.URL) (net.Conn, error) {
 	if uri.Query().Get("no_verify") == "1" {
 		options = append(options, dialers.WithInsecureNoVerify())
 	}
-	var conn net.Conn
-	dialed := make(chan error)
-	go func() {
-		var err error
-		conn, err = dialers.NewTLS(uri.Hostname(), options...).Dial()
-		select {
-		case dialed <- err:
-		case <-ctx.Done():
-			if err == nil {
-				_ = conn.Close()
-			}
-		}
-	}()
-	select {
-	case err := <-dialed:
-		return conn, err
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
+	return parallel.Interruptible(ctx, dialers.NewTLS(uri.Hostname(), options...).Dial)
 }
 
 func (e endpoint) connect(ctx context.Context) (*connection, error) {

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/parallel"
 )
 
 const (
@@ -95,40 +95,23 @@ func (b *balancer) ready(ctx context.Context) (*server, error) {
 func (b *balancer) elect(ctx context.Context) (*server, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	type vote struct {
-		index    int
-		answered bool
-		err      error
-	}
-	votes := make(chan vote, len(b.servers))
-	for i, server := range b.servers {
-		go func() {
-			answered, err := server.probe(ctx, b.url)
-			votes <- vote{i, answered, err}
-		}()
-	}
-	var unready *server
-	failures := make([]error, len(b.servers))
-	for range b.servers {
-		vote := <-votes
-		server := b.servers[vote.index]
-		if vote.err == nil {
-			b.current.Store(server)
-			return server, nil
+	var unready atomic.Pointer[server]
+	ready, err := parallel.First(ctx, b.servers, func(ctx context.Context, s *server) (*server, error) {
+		answered, err := s.probe(ctx, b.url)
+		if err == nil {
+			return s, nil
 		}
-		if vote.answered {
-			unready = server
+		if answered {
+			unready.Store(s)
 		}
-		failures[vote.index] = fmt.Errorf("%s: %w", server.node.Name, vote.err)
+		return nil, fmt.Errorf("%s: %w", s.node.Name, err)
+	})
+	if err != nil {
+		return unready.Load(), err
 	}
-	return unready, noServer{errors.Join(failures...)}
+	b.current.Store(ready)
+	return ready, nil
 }
-
-// noServer puts every server's failure on one line.
-type noServer struct{ error }
-
-func (e noServer) Error() string { return strings.ReplaceAll(e.error.Error(), "\n", "; ") }
-func (e noServer) Unwrap() error { return e.error }
 
 // probe asks /readyz, because a server that is stopping passes /healthz for
 // another 70 s. The oldest releases lack it, and get what the installer asks.

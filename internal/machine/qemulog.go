@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"errors"
+	"path"
 	"time"
 
 	"github.com/google/uuid"
@@ -17,6 +18,11 @@ const qemuLogDir = "/var/log/libvirt/qemu"
 
 // qemuLogPool has a fixed UUID so that one left by a killed command is known as ours.
 var qemuLogPool = hypervisor.Pool{Name: "virtshift-qemu-logs", UUID: uuid.MustParse("6f1d4c0a-58b7-4e43-9a55-7c1e0b6a2d94")}
+
+// QEMULog is the path of libvirt's own log of a node.
+func QEMULog(rec *record.Record, node string) string {
+	return path.Join(qemuLogDir, rec.Domain(node).Name+".log")
+}
 
 // RemoveQEMULogs deletes libvirt's own logs of nodes whose domains are gone.
 func RemoveQEMULogs(ctx context.Context, libvirt *hypervisor.Client, h host.Host, rec *record.Record, nodes []string) (err error) {
@@ -40,7 +46,7 @@ func RemoveQEMULogs(ctx context.Context, libvirt *hypervisor.Client, h host.Host
 
 	ours := map[string]bool{}
 	for _, node := range nodes {
-		ours[rec.Domain(node).Name+".log"] = true
+		ours[path.Base(QEMULog(rec, node))] = true
 	}
 	// A name that we have given up, or never got to use, may be somebody else's now.
 	domains, err := libvirt.Domains(ctx)

@@ -1,4 +1,4 @@
-// Package parallel does the same work on many things at once.
+// Package parallel runs calls beside each other, and beside a context.
 package parallel
 
 import (

@@ -6,10 +6,11 @@ import (
 	"os"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/charmbracelet/x/ansi"
 	"github.com/dustin/go-humanize"
+
+	"github.com/virtshift/virtshift/internal/redact"
 )
 
 var (
@@ -37,14 +38,9 @@ func (s style) paint(with ansi.Style, text string) string {
 func label(step, node string) string { return strings.TrimSpace(step + " " + node) }
 
 // printable keeps text that guests wrote from moving the cursor.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' {
-			return ' '
-		}
-		return r
-	}, ansi.Strip(text))
-}
+func printable(text string) string { return redact.StripControl(spaces.Replace(text)) }
+
+var spaces = strings.NewReplacer("\t", " ", "\r", " ")
 
 func oneLine(text string) string { return strings.Join(strings.Fields(printable(text)), " ") }
 
