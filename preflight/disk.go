@@ -47,7 +47,7 @@ func (e *exam) diskSpace(ctx context.Context) Result {
 	if err != nil {
 		return unknown(err)
 	}
-	space, err := e.Host.Space(ctx, dir)
+	free, err := e.Host.FreeBytes(ctx, dir)
 	if err != nil {
 		return unknown(err)
 	}
@@ -58,7 +58,7 @@ func (e *exam) diskSpace(ctx context.Context) Result {
 		}
 	}
 	const remedy = "free space there (`virtshift image prune` removes unused base images), or set storagePath in virtshift.yaml to a larger file system"
-	freeMiB := int64(space.AvailableBytes >> 20)
+	freeMiB := int64(free >> 20)
 	switch {
 	case freeMiB < neededMiB:
 		return fail("%s has %s free and the nodes need about %s; every guest pauses when it is full", dir, formatMiB(freeMiB), formatMiB(neededMiB)).

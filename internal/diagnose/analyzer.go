@@ -22,9 +22,7 @@ type Options struct {
 	// Now is the clock of a live cluster, for which grace periods apply.
 	Now func() time.Time
 	// Cluster is the name to use in remedies.
-	Cluster string
-	// Network is the machine network.
-	Network  netip.Prefix
+	Cluster  string
 	Redactor *redact.Redactor
 }
 
@@ -34,7 +32,8 @@ type Analyzer struct {
 	cluster  string
 	redactor *redact.Redactor
 
-	mu        sync.Mutex
+	mu sync.Mutex
+	// network is the machine network, once a log has named it.
 	network   netip.Prefix
 	sightings map[*signal][]*sighting
 	// held counts each rule's sightings, since most recovery lines have nothing to cancel.
@@ -56,7 +55,7 @@ const (
 // New returns an Analyzer that has seen nothing.
 func New(options Options) *Analyzer {
 	return &Analyzer{
-		now: options.Now, cluster: options.Cluster, network: options.Network, redactor: options.Redactor,
+		now: options.Now, cluster: options.Cluster, redactor: options.Redactor,
 		sightings: map[*signal][]*sighting{}, held: map[*rule]int{},
 	}
 }

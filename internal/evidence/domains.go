@@ -107,11 +107,11 @@ func (c *collector) freeSpace(ctx context.Context, v *view, kind diagnose.FactKi
 	if kind != diagnose.DiskError {
 		return ""
 	}
-	space, err := c.Host.Space(ctx, v.PoolPath)
+	free, err := c.Host.FreeBytes(ctx, v.PoolPath)
 	if err != nil {
 		return ""
 	}
-	return fmt.Sprintf("; %s has %s free", v.PoolPath, humanize.IBytes(space.AvailableBytes))
+	return fmt.Sprintf("; %s has %s free", v.PoolPath, humanize.IBytes(free))
 }
 
 // lastWords is what QEMU logged in its latest run. Only root may read it, so it is a bonus.

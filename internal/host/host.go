@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"net"
 	"strings"
-	"time"
 )
 
 // Host is the machine that runs libvirt. Errors about files match
@@ -20,8 +19,8 @@ type Host interface {
 	ReadDir(ctx context.Context, path string) ([]string, error)
 	// Stat follows symbolic links.
 	Stat(ctx context.Context, path string) (FileInfo, error)
-	// Space describes the filesystem that holds path.
-	Space(ctx context.Context, path string) (Space, error)
+	// FreeBytes is the space that an ordinary user has left on the filesystem that holds path.
+	FreeBytes(ctx context.Context, path string) (uint64, error)
 	// Run returns a command's standard output. A missing program matches
 	// exec.ErrNotFound, and a failing one is an *ExitError.
 	Run(ctx context.Context, command Command) ([]byte, error)
@@ -42,14 +41,7 @@ var ErrLocked = errors.New("another virtshift command holds the lock")
 // FileInfo describes a file.
 type FileInfo struct {
 	Mode     fs.FileMode
-	Size     int64
 	UID, GID int
-	ModTime  time.Time
-}
-
-// Space is the size of a filesystem.
-type Space struct {
-	TotalBytes, AvailableBytes uint64
 }
 
 // Command is a program to run, without a shell, in the C locale and with the
@@ -68,22 +60,6 @@ type ExitError struct {
 
 func (e *ExitError) Error() string {
 	return fmt.Sprintf("%s exited with status %d: %s", e.Program, e.Code, strings.TrimSpace(e.Stderr))
-}
-
-// Lock waits for the named lock.
-func Lock(ctx context.Context, h Host, name string) (unlock func(), err error) {
-	// Each try starts a process on a remote host, so long waits ask less often.
-	for delay := 10 * time.Millisecond; ; delay = min(delay*5/4, 250*time.Millisecond) {
-		unlock, err := h.TryLock(ctx, name)
-		if !errors.Is(err, ErrLocked) {
-			return unlock, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, fmt.Errorf("waiting for the lock on %s: %w", name, context.Cause(ctx))
-		case <-time.After(delay):
-		}
-	}
 }
 
 // Text is the content of a file, or empty if it cannot be read.

@@ -75,18 +75,17 @@ func TestFiles(t *testing.T) {
 		if err := os.WriteFile(dir+"/"+odd, []byte("a\x00b\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		sandbox.Current().Sh(t, "cd "+dir+"; chown 3:4 it*; chmod 2640 it*; touch -d @1000 it*; ln -s it* .link")
+		sandbox.Current().Sh(t, "cd "+dir+"; chown 3:4 it*; chmod 2640 it*; ln -s it* .link")
 		want(t, []byte("a\x00b\n"))(h.ReadFile(ctx, dir+"/"+odd))
 		want(t, []string{".link", odd})(h.ReadDir(ctx, dir))
-		want(t, FileInfo{Mode: 0o640 | fs.ModeSetgid, Size: 4, UID: 3, GID: 4, ModTime: time.Unix(1000, 0)})(h.Stat(ctx, dir+"/.link"))
+		want(t, FileInfo{Mode: 0o640 | fs.ModeSetgid, UID: 3, GID: 4})(h.Stat(ctx, dir+"/.link"))
 		null, err := h.Stat(ctx, "/dev/null")
 		want(t, fs.ModeDevice|fs.ModeCharDevice)(null.Mode.Type(), err)
-		space, err := h.Space(ctx, sandbox.StoragePath)
-		want(t, Space{TotalBytes: 2 << 40, AvailableBytes: 2 << 40})(space, err)
+		want(t, uint64(2<<40))(h.FreeBytes(ctx, sandbox.StoragePath))
 
 		for _, err := range []error{
 			second(h.ReadFile(ctx, "/absent")), second(h.ReadDir(ctx, "/absent")), second(h.Stat(ctx, "/absent")),
-			second(h.Space(ctx, "/absent")),
+			second(h.FreeBytes(ctx, "/absent")),
 		} {
 			wantIs(t, err, fs.ErrNotExist)
 		}

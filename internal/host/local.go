@@ -37,20 +37,20 @@ func (Local) Stat(_ context.Context, path string) (FileInfo, error) {
 	if err != nil {
 		return FileInfo{}, err
 	}
-	result := FileInfo{Mode: info.Mode(), Size: info.Size(), ModTime: info.ModTime()}
+	result := FileInfo{Mode: info.Mode()}
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
 		result.UID, result.GID = int(stat.Uid), int(stat.Gid)
 	}
 	return result, nil
 }
 
-// Space implements Host.
-func (Local) Space(_ context.Context, path string) (Space, error) {
+// FreeBytes implements Host.
+func (Local) FreeBytes(_ context.Context, path string) (uint64, error) {
 	var stat syscall.Statfs_t
 	if err := syscall.Statfs(path, &stat); err != nil {
-		return Space{}, &fs.PathError{Op: "statfs", Path: path, Err: err}
+		return 0, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
-	return Space{TotalBytes: stat.Blocks * uint64(stat.Bsize), AvailableBytes: stat.Bavail * uint64(stat.Bsize)}, nil
+	return stat.Bavail * uint64(stat.Bsize), nil
 }
 
 // Run implements Host.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"syscall"
+	"time"
 )
 
 // lockPath is in /dev/shm because every user can write there and sees the same
@@ -65,4 +66,20 @@ func stillNamed(file *os.File, path string) bool {
 	held, heldErr := file.Stat()
 	named, namedErr := os.Lstat(path)
 	return heldErr == nil && namedErr == nil && os.SameFile(held, named)
+}
+
+// Lock waits for the named lock.
+func Lock(ctx context.Context, h Host, name string) (unlock func(), err error) {
+	// Each try starts a process on a remote host, so long waits ask less often.
+	for delay := 10 * time.Millisecond; ; delay = min(delay*5/4, 250*time.Millisecond) {
+		unlock, err := h.TryLock(ctx, name)
+		if !errors.Is(err, ErrLocked) {
+			return unlock, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("waiting for the lock on %s: %w", name, context.Cause(ctx))
+		case <-time.After(delay):
+		}
+	}
 }

@@ -59,7 +59,7 @@ func (h libvirtOnly) unsupported() error {
 func (h libvirtOnly) ReadFile(context.Context, string) ([]byte, error)  { return nil, h.unsupported() }
 func (h libvirtOnly) ReadDir(context.Context, string) ([]string, error) { return nil, h.unsupported() }
 func (h libvirtOnly) Run(context.Context, Command) ([]byte, error)      { return nil, h.unsupported() }
-func (h libvirtOnly) Space(context.Context, string) (Space, error)      { return Space{}, h.unsupported() }
+func (h libvirtOnly) FreeBytes(context.Context, string) (uint64, error) { return 0, h.unsupported() }
 func (h libvirtOnly) Stat(context.Context, string) (FileInfo, error) {
 	return FileInfo{}, h.unsupported()
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 )
 
 // Files are read with coreutils rather than SFTP, which hardened servers turn off.
@@ -26,30 +25,29 @@ func (h *sshHost) ReadDir(ctx context.Context, path string) ([]string, error) {
 }
 
 func (h *sshHost) Stat(ctx context.Context, path string) (FileInfo, error) {
-	output, err := h.runOnFile(ctx, "stat", path, "stat", "-L", "-c", "%f %s %u %g %Y")
+	output, err := h.runOnFile(ctx, "stat", path, "stat", "-L", "-c", "%f %u %g")
 	if err != nil {
 		return FileInfo{}, err
 	}
 	var info FileInfo
 	var mode uint32
-	var modified int64
-	if _, err := fmt.Sscanf(string(output), "%x %d %d %d %d", &mode, &info.Size, &info.UID, &info.GID, &modified); err != nil {
+	if _, err := fmt.Sscanf(string(output), "%x %d %d", &mode, &info.UID, &info.GID); err != nil {
 		return FileInfo{}, fmt.Errorf("stat %s printed %q: %w", path, output, err)
 	}
-	info.Mode, info.ModTime = fileMode(mode), time.Unix(modified, 0)
+	info.Mode = fileMode(mode)
 	return info, nil
 }
 
-func (h *sshHost) Space(ctx context.Context, path string) (Space, error) {
-	output, err := h.runOnFile(ctx, "statfs", path, "stat", "-f", "-c", "%S %b %a")
+func (h *sshHost) FreeBytes(ctx context.Context, path string) (uint64, error) {
+	output, err := h.runOnFile(ctx, "statfs", path, "stat", "-f", "-c", "%S %a")
 	if err != nil {
-		return Space{}, err
+		return 0, err
 	}
-	var blockSize, total, available uint64
-	if _, err := fmt.Sscan(string(output), &blockSize, &total, &available); err != nil {
-		return Space{}, fmt.Errorf("stat -f %s printed %q: %w", path, output, err)
+	var blockSize, available uint64
+	if _, err := fmt.Sscan(string(output), &blockSize, &available); err != nil {
+		return 0, fmt.Errorf("stat -f %s printed %q: %w", path, output, err)
 	}
-	return Space{TotalBytes: total * blockSize, AvailableBytes: available * blockSize}, nil
+	return available * blockSize, nil
 }
 
 func (h *sshHost) runOnFile(ctx context.Context, op, path string, args ...string) ([]byte, error) {

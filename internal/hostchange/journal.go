@@ -13,8 +13,8 @@ import (
 	"github.com/virtshift/virtshift/internal/host"
 )
 
-// JournalPath is root's, because undoing runs the commands in it as root.
-const JournalPath = "/etc/virtshift/journal.json"
+// journalPath is root's, because undoing runs the commands in it as root.
+const journalPath = "/etc/virtshift/journal.json"
 
 const journalVersion = 1
 
@@ -32,7 +32,7 @@ func Recorded(ctx context.Context, h host.Host, match func(Change) bool) ([]Chan
 }
 
 func readJournal(ctx context.Context, h host.Host) (journal, error) {
-	data, err := h.ReadFile(ctx, JournalPath)
+	data, err := h.ReadFile(ctx, journalPath)
 	if errors.Is(err, fs.ErrNotExist) {
 		return journal{Version: journalVersion}, nil
 	}
@@ -43,9 +43,9 @@ func readJournal(ctx context.Context, h host.Host) (journal, error) {
 	err = json.Unmarshal(data, &j)
 	switch {
 	case j.Version > journalVersion:
-		return journal{}, cluster.Invalidf("%s has format version %d and this virtshift knows %d; use a newer virtshift", JournalPath, j.Version, journalVersion)
+		return journal{}, cluster.Invalidf("%s has format version %d and this virtshift knows %d; use a newer virtshift", journalPath, j.Version, journalVersion)
 	case err != nil || j.Version < 1:
-		return journal{}, cluster.Invalidf("%s is not a journal of fixes; repair it or move it away", JournalPath)
+		return journal{}, cluster.Invalidf("%s is not a journal of fixes; repair it or move it away", journalPath)
 	}
 	return j, nil
 }
@@ -75,20 +75,20 @@ func edit(ctx context.Context, h host.Host, mayPrompt bool, work func(*editor) e
 // save removes a journal that has nothing left to tell.
 func (e *editor) save(ctx context.Context) error {
 	if len(e.Changes) == 0 {
-		if err := e.run(ctx, Command{"rm", "-f", JournalPath, draftOf(JournalPath)}); err != nil {
+		if err := e.run(ctx, Command{"rm", "-f", journalPath, draftOf(journalPath)}); err != nil {
 			return err
 		}
-		e.removeIfEmpty(ctx, path.Dir(JournalPath))
+		e.removeIfEmpty(ctx, path.Dir(journalPath))
 		return nil
 	}
 	data, err := json.MarshalIndent(e.journal, "", "  ")
 	if err != nil {
 		return err
 	}
-	if err := e.makeParents(ctx, JournalPath); err != nil {
+	if err := e.makeParents(ctx, journalPath); err != nil {
 		return err
 	}
-	return e.write(ctx, JournalPath, string(data)+"\n", 0o644)
+	return e.write(ctx, journalPath, string(data)+"\n", 0o644)
 }
 
 // forget drops a change that was taken back, and the directories that this leaves empty.

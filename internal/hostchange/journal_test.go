@@ -176,13 +176,13 @@ func TestJournalVersions(t *testing.T) {
 	defer os.RemoveAll("/etc/virtshift")
 	_, documented, _ := strings.Cut(read(t, "../../docs/host-setup.md"), "```json\n")
 	documented, _, _ = strings.Cut(documented, "```")
-	check(t, os.WriteFile(JournalPath, []byte(documented), 0o644))
+	check(t, os.WriteFile(journalPath, []byte(documented), 0o644))
 	changes, err := Recorded(t.Context(), host.Local{}, everything)
 	if err != nil || len(changes) != 1 || !slices.Contains(changes[0].Undo[0], "net.ipv4.ip_forward=0") {
 		t.Errorf("version 1 reads as %+v, %v", changes, err)
 	}
 	for journal, want := range map[string]string{`{"version": 2, "changes": "new"}`: "format version 2", `{"vers`: "not a journal"} {
-		check(t, os.WriteFile(JournalPath, []byte(journal), 0o644))
+		check(t, os.WriteFile(journalPath, []byte(journal), 0o644))
 		if _, err := Undo(t.Context(), host.Local{}, everything, false); !errors.Is(err, cluster.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v", journal, err)
 		}

@@ -92,7 +92,7 @@ func (c *Client) do(ctx context.Context, call func(*libvirt.Libvirt) error) erro
 		if !reused {
 			repeats++
 		}
-		if !errors.Is(err, ErrDisconnected) || repeats > maxRepeats {
+		if !errors.Is(err, errDisconnected) || repeats > maxRepeats {
 			return err
 		}
 	}
@@ -126,7 +126,7 @@ func (c *Client) supervise(ctx context.Context, conn *connection, call func(*lib
 	defer time.AfterFunc(probeInterval, func() { cancel(c.awaitHang(ctx)) }).Stop()
 
 	err := conn.run(ctx, call)
-	if errors.Is(err, ErrDisconnected) {
+	if errors.Is(err, errDisconnected) {
 		c.drops.Add(1)
 	}
 	return err
@@ -180,7 +180,7 @@ func (c *Client) reconnect(ctx context.Context) (*connection, error) {
 		case errors.Is(err, ErrHung), errors.Is(err, ErrDenied):
 			return false, err
 		case time.Now().After(giveUp):
-			return false, fmt.Errorf("%w and did not come back in %s (see `journalctl -u libvirtd -u virtqemud`): %w", ErrGone, reconnectWindow, err)
+			return false, fmt.Errorf("%w and did not come back in %s (see `journalctl -u libvirtd -u virtqemud`): %w", errGone, reconnectWindow, err)
 		}
 		c.drops.Add(1)
 		return false, nil

@@ -73,7 +73,7 @@ func (c *connection) run(ctx context.Context, call func(*libvirt.Libvirt) error)
 	}
 	if isSocketError(err) {
 		c.close()
-		return fmt.Errorf("%w: %w", ErrDisconnected, err)
+		return fmt.Errorf("%w: %w", errDisconnected, err)
 	}
 	return classify(err)
 }

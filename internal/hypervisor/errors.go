@@ -11,16 +11,19 @@ import (
 
 // Errors that callers tell apart with errors.Is.
 var (
-	ErrNotFound     = errors.New("no such libvirt object")
-	ErrDenied       = errors.New("libvirt refused access")
-	ErrSASL         = errors.New("the daemon asks for SASL, which virtshift does not speak")
-	ErrHung         = errors.New("libvirt did not answer")
-	ErrGone         = errors.New("libvirt went away")
-	ErrDisconnected = errors.New("the connection to libvirt was lost")
+	ErrNotFound = errors.New("no such libvirt object")
+	ErrDenied   = errors.New("libvirt refused access")
+	ErrSASL     = errors.New("the daemon asks for SASL, which virtshift does not speak")
+	ErrHung     = errors.New("libvirt did not answer")
+)
+
+var (
+	errGone         = errors.New("libvirt went away")
+	errDisconnected = errors.New("the connection to libvirt was lost")
 )
 
 // Unreachable reports whether err says that further calls would only wait and fail.
-func Unreachable(err error) bool { return errors.Is(err, ErrHung) || errors.Is(err, ErrGone) }
+func Unreachable(err error) bool { return errors.Is(err, ErrHung) || errors.Is(err, errGone) }
 
 // classified adds one of our errors to libvirt's, and no words.
 type classified struct {

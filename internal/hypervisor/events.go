@@ -29,7 +29,7 @@ func (c *Client) WatchDomains(ctx context.Context, changed func()) error {
 			return libvirt.ErrInterrupted
 		})
 		conn.close()
-		if !errors.Is(err, ErrDisconnected) {
+		if !errors.Is(err, errDisconnected) {
 			return err
 		}
 	}

@@ -101,7 +101,7 @@ func (c *Client) WriteVolume(ctx context.Context, v Volume, content []byte) erro
 }
 
 // Upload streams r to the start of a volume. It cannot read r twice, so a lost
-// connection gives ErrDisconnected. A cut upload leaves a volume that looks whole.
+// connection gives errDisconnected. A cut upload leaves a volume that looks whole.
 func (c *Client) Upload(ctx context.Context, v Volume, r io.Reader) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -21,9 +21,6 @@ const (
 // ErrForeign says that a network carries no record of its own.
 var ErrForeign = errors.New("not made by virtshift")
 
-// ErrNewer says that a record is in a format that this release does not know.
-var ErrNewer = errors.New("made by a newer virtshift")
-
 type element struct {
 	XMLName xml.Name `xml:"https://github.com/virtshift/virtshift cluster"`
 	Version string   `xml:"version,attr"`
@@ -38,7 +35,7 @@ func Decode(network *libvirtxml.Network) (*Record, error) {
 	}
 	version, err := strconv.Atoi(stored.Version)
 	if version > formatVersion {
-		return nil, fmt.Errorf("cluster %s was %w: its record has format version %d and this release reads up to %d; upgrade virtshift", network.Name, ErrNewer, version, formatVersion)
+		return nil, fmt.Errorf("cluster %s was made by a newer virtshift: its record has format version %d and this release reads up to %d; upgrade virtshift", network.Name, version, formatVersion)
 	}
 	record := &Record{Machines: map[string]Machine{}}
 	if err == nil {

@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// Placeholder stands where a secret was.
-const Placeholder = "[redacted]"
+// placeholder stands where a secret was.
+const placeholder = "[redacted]"
 
 const (
 	// minSecret keeps a password such as "pass", which OKD's placeholder pull
@@ -44,7 +44,7 @@ func New(secrets ...string) *Redactor {
 	slices.SortFunc(forms, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
 	var pairs []string
 	for _, form := range slices.Compact(forms) {
-		pairs = append(pairs, form, Placeholder)
+		pairs = append(pairs, form, placeholder)
 	}
 	return &Redactor{known: strings.NewReplacer(pairs...)}
 }

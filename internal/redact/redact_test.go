@@ -16,12 +16,12 @@ func TestKnownSecretsGoInEveryForm(t *testing.T) {
 	auth := b64("robot:" + password)
 	r := New(`{"auths":{"quay.io":{"auth":"`+auth+`"}}}`, "http://me:proxy-word@proxy.test:3128", "")
 	for _, form := range []string{password, auth, b64(password), url.QueryEscape(password), "proxy-word"} {
-		if got := r.String("saw " + form + " here"); got != "saw "+Placeholder+" here" {
+		if got := r.String("saw " + form + " here"); got != "saw "+placeholder+" here" {
 			t.Errorf("%q became %q", form, got)
 		}
 	}
 	for _, before := range []string{"a", "ab", "abc"} {
-		if got := r.String(b64(before + password + "z")); !strings.Contains(got, Placeholder) {
+		if got := r.String(b64(before + password + "z")); !strings.Contains(got, placeholder) {
 			t.Errorf("base64 at offset %d survived: %q", len(before), got)
 		}
 	}
@@ -50,7 +50,7 @@ func TestShapes(t *testing.T) {
 		`value "-----BEGIN OPENSSH PRIVATE KEY-----\nQUJD\nREVG"`:            "REVG",
 		"[ 3.1] " + blob:                                                     blob[8:24],
 	} {
-		if got := New().String(text); strings.Contains(got, secret) || !strings.Contains(got, Placeholder) {
+		if got := New().String(text); strings.Contains(got, secret) || !strings.Contains(got, placeholder) {
 			t.Errorf("%q became %q", text, got)
 		}
 	}

@@ -69,7 +69,7 @@ func (sh shape) remove(s string) string {
 			continue
 		}
 		out.WriteString(s[done:match[3]])
-		out.WriteString(Placeholder)
+		out.WriteString(placeholder)
 		// These two end a value, and are no part of it.
 		done = match[3] + len(strings.TrimRight(value, "@ "))
 	}
