@@ -137,6 +137,7 @@ func TestThreeMastersAndTwoWorkers(t *testing.T) {
 }
 
 func TestEtcdDoesNotFormWithoutTheSRVRecords(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.labDir("demo", 3, 0)
 	h.must("up", "--dir", dir, "--wait-for", "started").expect(0, "need `virtshift wait")

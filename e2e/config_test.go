@@ -24,6 +24,7 @@ func (h *testHost) shapeOfPlan(dir string) string {
 }
 
 func TestPlanNeedsNoLibvirtImageOrSecret(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{NoLibvirt: true})
 	sampleDir := func(name string) string {
 		return h.writeDir(map[string]string{"install-config.yaml": h.readFile("../cluster/testdata/" + name)})
@@ -52,6 +53,7 @@ func TestPlanNeedsNoLibvirtImageOrSecret(t *testing.T) {
 }
 
 func TestInit(t *testing.T) {
+	t.Parallel()
 	const publicKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA user@example.test"
 	h := newHost(t, sandbox.Options{NoLibvirt: true})
 	_, privateKey := pki.NewKey()
@@ -100,6 +102,7 @@ func TestInit(t *testing.T) {
 }
 
 func TestUpKilledWhileTheInstallerRuns(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	image, digest, err := tiny.Image()
 	h.check(err)

@@ -16,6 +16,7 @@ import (
 
 // The two share a cluster: one whose bootstrap retries for ever has every kind of log to leak into.
 func TestFailingPullAndPlantedSecrets(t *testing.T) {
+	t.Parallel()
 	const image = "registry.peer.test/ocp/release:4.99"
 	h := newHost(t, sandbox.Options{}).withEnv("OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE=" + image)
 	dir := h.labDir("demo", 1, 0)

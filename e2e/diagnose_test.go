@@ -91,7 +91,7 @@ func (h *testHost) expectFatal(run *running, dir, id string, phrases ...string) 
 }
 
 func TestFaultsOfOneHaltedCluster(t *testing.T) {
-	t.Parallel() // It mostly waits.
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.tinyDir("demo", 1, 3)
 	mend := func() {
@@ -137,6 +137,7 @@ func TestFaultsOfOneHaltedCluster(t *testing.T) {
 }
 
 func TestConfigThatIgnitionRejects(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.plainDir("demo", 1, 0)
 	// The lab guest's Ignition reads specs up to 3.3.
@@ -146,7 +147,7 @@ func TestConfigThatIgnitionRejects(t *testing.T) {
 }
 
 func TestBlockedDHCP(t *testing.T) {
-	t.Parallel() // It mostly waits.
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.plainDir("demo", 1, 0)
 	h.Sh(t, blockDHCP)
@@ -162,6 +163,7 @@ func TestBlockedDHCP(t *testing.T) {
 }
 
 func TestFullPool(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{PoolMiB: 1024})
 	dir := h.plainDir("demo", 1, 0)
 	// The guests wait for a lease before Ignition writes, which leaves time to fill the pool.
@@ -172,6 +174,7 @@ func TestFullPool(t *testing.T) {
 }
 
 func TestDiagnoseSavedLogs(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{NoLibvirt: true})
 	dir := h.writeDir(map[string]string{"bad.log": "KVM internal error\n", "good.log": "Install complete!\n", "cut.gz": "\x1f\x8b\x08\x00"})
 	bad, good := filepath.Join(dir, "bad.log"), filepath.Join(dir, "good.log")
@@ -190,6 +193,7 @@ func TestDiagnoseSavedLogs(t *testing.T) {
 }
 
 func TestBootstrapsJournalIsReadWithReadyAssetsAndNoKey(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{}).withEnv("OPENSHIFT_INSTALL_RELEASE_IMAGE_OVERRIDE=registry.peer.test/ocp/release:withdrawn")
 	dir := h.labAssetsDir("demo", 1, 0)
 	up := h.start("up", "--dir", dir, "--skip", "release-image", "-o", "json")

@@ -68,6 +68,7 @@ func imageEvent(phrase string) func(cluster.Event) bool {
 }
 
 func TestRacingUpsShareOneImageThatPruneSpares(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	h.must("image", "list", "-o", "json").expect(0, `"images": []`)
 	server := h.serveImage()
@@ -98,6 +99,7 @@ func TestRacingUpsShareOneImageThatPruneSpares(t *testing.T) {
 }
 
 func TestAKilledUploadIsNeverBooted(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	server := h.serveImage()
 	killed := h.upFromURL("one", server.url, server.sha)
@@ -117,6 +119,7 @@ func TestAKilledUploadIsNeverBooted(t *testing.T) {
 }
 
 func TestImageIsDownloadedThroughTheProxy(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	image, sha, err := tiny.Image()
 	h.check(err)

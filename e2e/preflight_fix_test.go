@@ -62,6 +62,7 @@ func (h *testHost) addSudoer(name string, groups ...string) *testHost {
 }
 
 func TestFixPolkit(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{Polkit: true})
 	h.AddUser(t, "stranger")
 	ada := h.addSudoer("ada")
@@ -75,6 +76,7 @@ func TestFixPolkit(t *testing.T) {
 }
 
 func TestFixGroup(t *testing.T) {
+	t.Parallel()
 	ada := newHost(t, sandbox.Options{}).addSudoer("ada")
 	dir := ada.tinyDir("demo", 1, 0)
 	const groups = "cat /etc/group /etc/gshadow"
@@ -88,6 +90,7 @@ func TestFixGroup(t *testing.T) {
 }
 
 func TestFixForwarding(t *testing.T) {
+	t.Parallel()
 	ada := newHost(t, sandbox.Options{}).addSudoer("ada", "libvirt")
 	dir := ada.tinyDir("demo", 1, 0)
 	const load = "/lib/systemd/systemd-sysctl --prefix /net/ipv4/ip_forward; cat /proc/sys/net/ipv4/ip_forward"
@@ -105,6 +108,7 @@ func TestFixForwarding(t *testing.T) {
 }
 
 func TestFixDaemonSockets(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.tinyDir("demo", 1, 0)
 	h.standInForSystemctl(`case "$*" in
@@ -117,6 +121,7 @@ esac`)
 }
 
 func TestFixFirewallLetsAGuestThrough(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.plainDir("demo", 1, 0)
 	h.must("up", "--dir", dir, "--wait-for", "ssh")
@@ -162,6 +167,7 @@ func (h *testHost) resolves(label string) bool {
 }
 
 func TestFixHostDNS(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		start func(*testHost)
 		route string
@@ -222,6 +228,7 @@ systemctl restart dnsmasq`)
 }
 
 func TestDownWithoutRightsSaysHowToRemoveHostDNS(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	h.AddUser(t, "ada", "libvirt")
 	dir := h.as("ada").tinyDir("demo", 1, 0)

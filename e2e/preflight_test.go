@@ -74,6 +74,7 @@ func (h *testHost) replaceIn(path, old, replacement string) {
 }
 
 func TestPreflightFailsEachRealFaultAlone(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{Polkit: true, PoolMiB: 8 << 10})
 	h.AddUser(t, "member", "libvirt")
 	h.AddUser(t, "outsider")
@@ -149,6 +150,7 @@ func TestPreflightFailsEachRealFaultAlone(t *testing.T) {
 }
 
 func TestPreflightNeedsNoConfigRightsOrLibvirt(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{NoLibvirt: true})
 	h.AddUser(t, "ada")
 	h = h.as("ada")
@@ -159,6 +161,7 @@ func TestPreflightNeedsNoConfigRightsOrLibvirt(t *testing.T) {
 }
 
 func TestPreflightPassesWithTheClusterUp(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.tinyDir("demo", 1, 1)
 	h.must("up", "--dir", dir, "--wait-for", "started")
@@ -172,6 +175,7 @@ func TestPreflightPassesWithTheClusterUp(t *testing.T) {
 }
 
 func TestPreflightExaminesTheServerOverSSH(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	laptop, _ := h.laptop()
 	dir := laptop.labDir("demo", 1, 1)
@@ -182,6 +186,7 @@ func TestPreflightExaminesTheServerOverSSH(t *testing.T) {
 }
 
 func TestPreflightExternal(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{NoLibvirt: true})
 	dir := h.tinyDir("upi", 1, 0)
 	const domain = ".upi." + lab.BaseDomain

@@ -33,6 +33,7 @@ func expectNodesFromLaptop(h *testHost, name string, nodes ...string) {
 }
 
 func TestRemoteHost(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	laptop, home := h.laptop()
 	dir := h.tinyDir("far", 1, 0)
@@ -58,6 +59,7 @@ func TestRemoteHost(t *testing.T) {
 }
 
 func TestEnvStartsOneProxyAndDownEndsIt(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	laptop, _ := h.laptop()
 	dir := h.tinyDir("far", 1, 0)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestWildcardFollowsScaling(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.tinyDir("demo", 3, 1)
 	up := []string{"up", "--dir", dir, "--wait-for", "started"}
@@ -39,6 +40,7 @@ func TestWildcardFollowsScaling(t *testing.T) {
 }
 
 func TestWildcardFollowsTheInstallersManifests(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	image, digest, err := tiny.Image()
 	h.check(err)

@@ -31,6 +31,7 @@ func (h *testHost) masterDisk(command string) {
 }
 
 func TestSnapshotsOfDisks(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	h.must("up", "--dir", h.tinyDir("demo", 1, 0), "--wait-for", "started")
 	h.must("stop", "demo", "--timeout", "100ms").expect(0, "forced off")
@@ -61,6 +62,7 @@ func TestSnapshotsOfDisks(t *testing.T) {
 }
 
 func TestKilledSaveOrRestoreLosesNothing(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	h.must("up", "--dir", h.tinyDir("demo", 1, 1), "--wait-for", "started")
 	h.must("snapshot", "save", "first", "--cluster", "demo").expect(0, "clock", "no SSH key")
@@ -91,6 +93,7 @@ func TestKilledSaveOrRestoreLosesNothing(t *testing.T) {
 }
 
 func TestSaveChecksForSpaceFirst(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{PoolMiB: 40})
 	h.must("up", "--dir", h.tinyDir("demo", 1, 0), "--wait-for", "started", "--skip", "disk-space")
 	volumes := h.virsh("vol-list", "demo")

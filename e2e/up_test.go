@@ -11,6 +11,7 @@ import (
 )
 
 func TestPlainIgnitionMachines(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.plainDir("demo", 1, 0)
 	h.run("up", "--dir", dir).expect(2, "auth/kubeconfig", "--wait-for ssh")
@@ -37,6 +38,7 @@ func TestPlainIgnitionMachines(t *testing.T) {
 }
 
 func TestWrongDNSAnswerStopsUpBeforeAnyNode(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.tinyDir("demo", 1, 0)
 	config := filepath.Join(dir, "install-config.yaml")
@@ -51,6 +53,7 @@ func TestWrongDNSAnswerStopsUpBeforeAnyNode(t *testing.T) {
 }
 
 func TestTimeoutNamesTheCondition(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	dir := h.tinyDir("demo", 1, 0)
 	h.must("up", "--dir", dir, "--wait-for", "started")
@@ -62,6 +65,7 @@ func TestTimeoutNamesTheCondition(t *testing.T) {
 }
 
 func TestAClusterBelongsToItsDirectory(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{})
 	first, second := h.tinyDir("demo", 1, 0), h.tinyDir("demo", 1, 0)
 	h.must("up", "--dir", first, "--wait-for", "started")
@@ -82,6 +86,7 @@ func TestAClusterBelongsToItsDirectory(t *testing.T) {
 }
 
 func TestBadUsage(t *testing.T) {
+	t.Parallel()
 	h := newHost(t, sandbox.Options{NoLibvirt: true})
 	empty := sandbox.TempDir(t)
 	for line, phrase := range map[string]string{
