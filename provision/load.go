@@ -9,6 +9,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/ignition"
+	"github.com/virtshift/virtshift/internal/shell"
 	"github.com/virtshift/virtshift/internal/userfile"
 )
 
@@ -131,11 +132,15 @@ func (p *project) noConfig() error {
 		return cluster.Invalidf("nothing in %s names the cluster: bootstrap.ign holds no install-config; add an %s with metadata.name and baseDomain", p.dir, installConfigFile)
 	}
 	remedy := "run virtshift init, or name another directory with --dir"
+	// After `init --dir demo`, it is easy to forget the --dir.
+	below, _ := fs.Glob(os.DirFS(p.dir), "*/"+installConfigFile)
 	switch {
 	case p.has("install-config.yml"):
 		remedy = "rename install-config.yml"
 	case p.has(".openshift_install_state.json"):
 		remedy = "the installer has consumed the config, so finish with openshift-install create ignition-configs"
+	case len(below) == 1:
+		remedy = "did you mean --dir " + shell.Quote(filepath.Join(p.dir, filepath.Dir(below[0]))) + "?"
 	}
 	return cluster.Invalidf("%s %w: it has neither %s nor bootstrap.ign, master.ign and worker.ign; %s", p.dir, errNoProject, installConfigFile, remedy)
 }

@@ -66,6 +66,17 @@ func TestPlainIgnitionConfigsNeedAName(t *testing.T) {
 	d.must(err)
 }
 
+func TestTheParentOfAClusterDirectoryPointsToIt(t *testing.T) {
+	d := &testDir{T: t, path: t.TempDir()}
+	d.write("my demo/"+installConfigFile, "")
+	_, err := loadProject(d.path, "")
+	d.refused(err, "did you mean --dir '"+d.path+"/my demo'?")
+
+	d.write("other/"+installConfigFile, "")
+	_, err = loadProject(d.path, "")
+	d.refused(err, "name another directory with --dir")
+}
+
 func TestDirectoriesWithNoCluster(t *testing.T) {
 	d := &testDir{T: t, path: t.TempDir()}
 	for _, dir := range []string{d.path, filepath.Join(d.path, "absent")} {

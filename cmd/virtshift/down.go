@@ -45,7 +45,7 @@ func writeRemoval(w io.Writer, removal provision.Removal, dryRun bool) {
 	}
 	switch {
 	case !removal.Found:
-		fmt.Fprintf(w, "There is no cluster %s, so there is nothing to remove.\n", removal.Name)
+		fmt.Fprintf(w, "There is no cluster %s, so there is nothing to remove. `virtshift list` shows the clusters.\n", removal.Name)
 	case dryRun:
 		fmt.Fprintf(w, "Taking cluster %s down would remove:\n", removal.Name)
 		list("domain", removal.Domains...)

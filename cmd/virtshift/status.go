@@ -29,7 +29,7 @@ func newStatus(a *app) *cobra.Command {
 
 func writeStatus(w io.Writer, status provision.ClusterStatus) {
 	fmt.Fprintf(w, "Name:\t%s\nState:\t%s\n", status.Name, status.State)
-	fmt.Fprintf(w, "Stage:\t%s (up asked for %s)\n", cmp.Or(status.Stage, "none yet"), status.RequestedStage)
+	fmt.Fprintf(w, "Stage:\t%s (up asked for %s)\n", cmp.Or(status.Stage, "none confirmed yet"), status.RequestedStage)
 	fmt.Fprintf(w, "Domain:\t%s on %s\nDirectory:\t%s\n\n", status.Domain, status.Subnet, status.Dir)
 	fmt.Fprintln(w, "NODE\tROLE\tADDRESS\tSTATE")
 	for _, node := range status.Nodes {

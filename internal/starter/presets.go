@@ -26,5 +26,5 @@ func Advise(availableGiB int64) string {
 			verdict = "the largest preset that fits is " + preset.Name
 		}
 	}
-	return fmt.Sprintf("the host has %d GiB of memory available (%s), so %s", availableGiB, strings.Join(needs, ", "), verdict)
+	return fmt.Sprintf("the host has %d GiB of memory available (with a small bootstrap, %s), so %s", availableGiB, strings.Join(needs, ", "), verdict)
 }
