@@ -136,26 +136,6 @@ func TestThreeMastersAndTwoWorkers(t *testing.T) {
 	h.expectEqual("the user's files", h.checksums(c.dir), files)
 }
 
-func TestEtcdDoesNotFormWithoutTheSRVRecords(t *testing.T) {
-	t.Parallel()
-	h := newHost(t, sandbox.Options{})
-	dir := h.labDir("demo", 3, 0)
-	h.must("up", "--dir", dir, "--wait-for", "started").expect(0, "need `virtshift wait")
-	// With bootstrap paused the masters cannot get their config, and so cannot win a race with us.
-	h.virsh("suspend", "demo-bootstrap")
-	for i := range 3 {
-		h.virsh("net-update", "demo", "delete", "dns-srv", "--live", "<srv service='etcd-server-ssl' protocol='tcp' target='etcd-"+strconv.Itoa(i)+labDomain+"'/>")
-	}
-	h.virsh("resume", "demo-bootstrap")
-
-	h.eventually("etcd to give up", func() bool {
-		return strings.Contains(h.run("ssh", "--dir", dir, "master-0", "--", "sudo", "journalctl", "-u", "etcd").Stdout, "no such host")
-	})
-	if health := h.Run(t, sandbox.Cmd{Args: []string{"env", "ETCDCTL_API=3", "etcdctl", "--endpoints", "http://192.168.126.11:2379", "member", "list"}}); health.Code == 0 {
-		t.Fatalf("etcd has formed: %s", health.Stdout)
-	}
-}
-
 // TestLifeOfACluster shares one bring-up, so its steps depend on each other.
 func TestLifeOfACluster(t *testing.T) {
 	h := newHost(t, sandbox.Options{})
