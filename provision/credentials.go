@@ -41,7 +41,7 @@ func Credentials(ctx context.Context, options Options) (ClusterCredentials, erro
 		credentials := ClusterCredentials{
 			ConsoleURL: c.State.ConsoleURL, APIURL: "https://api." + plan.Domain + ":6443", Kubeconfig: c.Files.Assets.KubeconfigPath(), Logins: []Login{},
 		}
-		if c.State.Version == "" {
+		if c.State.Running.Version == "" {
 			credentials.ConsoleURL = "https://console-openshift-console.apps." + plan.Domain
 		}
 		if p.Spec.Addons.Registry {

@@ -117,7 +117,7 @@ func statusOf(ctx context.Context, c *target.Cluster) (ClusterStatus, error) {
 		Name: state.Plan.Name, State: State(report.Overall), Stage: state.Reached, RequestedStage: state.Stage,
 		Domain: state.Plan.Domain, Subnet: state.Plan.Network.CIDR, Dir: state.Dir, Created: state.Created,
 		Warnings: append(report.Warnings(state, expiry), warnings...), CertificatesExpire: expiry,
-		Version: cmp.Or(state.Version, state.Release.Version), ConsoleURL: state.ConsoleURL, LoadBalancer: state.Plan.LoadBalancer, Exposed: state.Exposed,
+		Version: cmp.Or(state.Running.Version, state.Release.Version), ConsoleURL: state.ConsoleURL, LoadBalancer: state.Plan.LoadBalancer, Exposed: state.Exposed,
 	}
 	if c.Files.Kubeconfig() != nil {
 		status.Kubeconfig = c.Files.Assets.KubeconfigPath()

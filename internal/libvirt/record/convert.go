@@ -2,6 +2,7 @@ package record
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/arch"
@@ -20,7 +21,7 @@ func store(r *State) storedState {
 		PoolUUID: r.PoolUUID, PoolPath: r.PoolPath, Volumes: r.Volumes, Machines: eachValue(r.Machines, storeMachine), PendingRemoval: each(r.PendingRemoval, storeNode),
 		BaseImage: r.BaseImage, BaseImageBytes: r.BaseImageBytes, ImageVolume: r.ImageVolume, Emulated: r.Emulated, Assets: r.Assets,
 		AssetsExpire: r.AssetsExpire, CertificatesExpire: r.CertificatesExpire, Release: storedRelease(r.Release), Cached: r.Cached,
-		Version: r.Version, ConsoleURL: r.ConsoleURL, Exposed: r.Exposed, Resized: each(r.Resized, storeNode),
+		storedContents: storeContents(r.Contents), PausedSince: r.PausedSince, ConsoleURL: r.ConsoleURL, Exposed: r.Exposed, Resized: each(r.Resized, storeNode),
 		Config: storedConfig{
 			config.BaseDomain, config.Masters, config.Workers, storedSize(config.Bootstrap), storedSize(config.Master), storedSize(config.Worker), eachValue(config.Overrides, storeOverride),
 			config.MachineNetwork, config.Bridge, each(config.DNSMasqOptions, storeOption), config.StoragePath, config.Image, config.Release,
@@ -29,7 +30,7 @@ func store(r *State) storedState {
 		Snapshots: each(r.Snapshots, storeSnapshot), Layers: r.Layers, Saving: r.Saving, Restoring: r.Restoring, Merging: r.Merging,
 	}
 	if before := r.BeforeRestore; before != nil {
-		stored.BeforeRestore = &storedBeforeRestore{each(before.Nodes, storeNode), eachValue(before.Machines, storeMachine), before.Running}
+		stored.BeforeRestore = &storedBeforeRestore{each(before.Nodes, storeNode), eachValue(before.Machines, storeMachine), before.Running, storeContents(before.Contents)}
 	}
 	return stored
 }
@@ -45,8 +46,8 @@ func (s storedState) load() *State {
 		}.WithNodes(each(plan.Nodes, storedNode.load)),
 		PoolUUID: s.PoolUUID, PoolPath: s.PoolPath, Volumes: s.Volumes, Machines: eachValue(s.Machines, storedMachine.load), PendingRemoval: each(s.PendingRemoval, storedNode.load),
 		BaseImage: s.BaseImage, BaseImageBytes: s.BaseImageBytes, ImageVolume: s.ImageVolume, Emulated: s.Emulated, Assets: s.Assets,
-		AssetsExpire: s.AssetsExpire, CertificatesExpire: s.CertificatesExpire, Release: Release(s.Release), Cached: s.Cached,
-		Version: s.Version, ConsoleURL: s.ConsoleURL, Exposed: s.Exposed, Resized: each(s.Resized, storedNode.load),
+		AssetsExpire: s.AssetsExpire, Release: Release(s.Release), Cached: s.Cached,
+		Contents: s.contents(s.CertificatesExpire), PausedSince: s.PausedSince, ConsoleURL: s.ConsoleURL, Exposed: s.Exposed, Resized: each(s.Resized, storedNode.load),
 		Config: Config{
 			config.BaseDomain, config.Masters, config.Workers, cluster.Size(config.Bootstrap), cluster.Size(config.Master), cluster.Size(config.Worker), eachValue(config.Overrides, storedOverride.load),
 			config.MachineNetwork, config.Bridge, each(config.DNSMasqOptions, storedOption.load), config.StoragePath, config.Image, config.Release,
@@ -55,9 +56,22 @@ func (s storedState) load() *State {
 		Snapshots: each(s.Snapshots, storedSnapshot.load), Layers: s.Layers, Saving: s.Saving, Restoring: s.Restoring, Merging: s.Merging,
 	}
 	if before := s.BeforeRestore; before != nil {
-		r.BeforeRestore = &BeforeRestore{each(before.Nodes, storedNode.load), eachValue(before.Machines, storedMachine.load), before.Running}
+		r.BeforeRestore = &BeforeRestore{each(before.Nodes, storedNode.load), eachValue(before.Machines, storedMachine.load), before.Running, before.contents(time.Time{})}
 	}
 	return r
+}
+
+func storeContents(c Contents) storedContents {
+	return storedContents{Version: c.Running.Version, RunningImage: c.Running.Image, Paused: c.Paused, Stale: c.Stale}
+}
+
+func (c storedContents) contents(certificatesExpire time.Time) Contents {
+	return Contents{
+		Running:            Release{Version: c.Version, Image: c.RunningImage},
+		CertificatesExpire: certificatesExpire,
+		Paused:             c.Paused,
+		Stale:              c.Stale,
+	}
 }
 
 func storeNode(n cluster.Node) storedNode {
@@ -103,13 +117,13 @@ func (m storedMachine) load() Machine {
 func storeSnapshot(s Snapshot) storedSnapshot {
 	return storedSnapshot{s.Name, s.Created, string(s.Reached), each(s.Nodes, func(n SnapshotNode) storedSnapshotNode {
 		return storedSnapshotNode{storeNode(n.Node), storedStorage(n.Storage), n.Memory, n.MemoryBytes}
-	}), s.CertificatesExpire, s.ConfigDigest}
+	}), s.CertificatesExpire, s.ConfigDigest, storeContents(s.Contents)}
 }
 
 func (s storedSnapshot) load() Snapshot {
 	return Snapshot{s.Name, s.Created, cluster.Stage(s.Reached), each(s.Nodes, func(n storedSnapshotNode) SnapshotNode {
 		return SnapshotNode{n.load(), Storage(n.storedStorage), n.Memory, n.MemoryBytes}
-	}), s.CertificatesExpire, s.ConfigDigest}
+	}), s.contents(s.CertificatesExpire), s.ConfigDigest}
 }
 
 func each[From, To any](items []From, convert func(From) To) (converted []To) {

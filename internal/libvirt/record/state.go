@@ -64,11 +64,12 @@ type State struct {
 	Assets string
 	// AssetsExpire is when the short-lived certificates in those files run out.
 	AssetsExpire time.Time
-	// CertificatesExpire is the first expiry that was last seen on the nodes, if any was.
-	CertificatesExpire time.Time
 
-	// Version and ConsoleURL are what the cluster said when it was last seen ready.
-	Version, ConsoleURL string
+	Contents
+	// PausedSince is when the memory that a restore has loaded was saved. It is cleared once that pause is counted in Paused.
+	PausedSince time.Time
+	// ConsoleURL is what the cluster said when it was last seen ready.
+	ConsoleURL string
 
 	// Config is what the user's files said at the last up.
 	Config Config
@@ -103,7 +104,8 @@ type BeforeRestore struct {
 	Nodes    []cluster.Node
 	Machines map[string]Machine
 	// Running says that some node was running.
-	Running bool
+	Running  bool
+	Contents Contents
 }
 
 // Storage names the volumes that hold a node's state.
@@ -156,8 +158,7 @@ type Snapshot struct {
 	Created time.Time
 	Reached cluster.Stage
 	Nodes   []SnapshotNode
-	// CertificatesExpire is the State's at that moment.
-	CertificatesExpire time.Time
+	Contents
 	// ConfigDigest is that of the directory's files at that moment, or empty.
 	ConfigDigest string
 }

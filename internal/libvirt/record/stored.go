@@ -47,13 +47,22 @@ type storedState struct {
 	Release storedRelease `json:"release,omitzero" format:"1"`
 	Cached  []string      `json:"cached,omitempty" format:"1"`
 	// The next wait learns these again.
-	Version    string `json:"version,omitempty" format:"1"`
-	ConsoleURL string `json:"consoleURL,omitempty" format:"1"`
+	storedContents
+	PausedSince time.Time `json:"pausedSince,omitzero" format:"1"`
+	ConsoleURL  string    `json:"consoleURL,omitempty" format:"1"`
 	// Without this, the cluster is no longer exposed.
 	Exposed     netip.Addr   `json:"exposed,omitzero" format:"1"`
 	Resized     []storedNode `json:"resized,omitempty" format:"2"`
 	Merging     bool         `json:"merging,omitempty" format:"2"`
 	ImageVolume string       `json:"imageVolume,omitempty" format:"2"`
+}
+
+// storedContents leaves out the certificates' expiry, whose key differs between a cluster and a snapshot.
+type storedContents struct {
+	Version      string        `json:"version,omitempty" format:"1"`
+	RunningImage string        `json:"runningImage,omitempty" format:"1"`
+	Paused       time.Duration `json:"paused,omitempty" format:"1"`
+	Stale        bool          `json:"stale,omitempty" format:"1"`
 }
 
 type storedRelease struct {
@@ -174,6 +183,7 @@ type storedSnapshot struct {
 	CertificatesExpire time.Time `json:"certificatesExpire,omitzero" format:"1"`
 	// Without this, the snapshot is taken to match the files.
 	ConfigDigest string `json:"configDigest,omitempty" format:"1"`
+	storedContents
 }
 
 type storedSnapshotNode struct {
@@ -188,4 +198,5 @@ type storedBeforeRestore struct {
 	Nodes    []storedNode             `json:"nodes"`
 	Machines map[string]storedMachine `json:"machines"`
 	Running  bool                     `json:"running,omitempty"`
+	storedContents
 }

@@ -17,15 +17,15 @@ func TestCertificateWarnings(t *testing.T) {
 		snapshot record.Snapshot
 		want     string
 	}{
-		"a fresh cluster":              {time.Hour, at(day), record.Snapshot{Created: at(time.Minute), CertificatesExpire: at(day)}, ""},
-		"renewed since":                {3 * day, at(30 * day), record.Snapshot{Created: at(2 * day), CertificatesExpire: at(30 * day)}, ""},
+		"a fresh cluster":              {time.Hour, at(day), record.Snapshot{Created: at(time.Minute), Contents: record.Contents{CertificatesExpire: at(day)}}, ""},
+		"renewed since":                {3 * day, at(30 * day), record.Snapshot{Created: at(2 * day), Contents: record.Contents{CertificatesExpire: at(30 * day)}}, ""},
 		"off past the date":            {3 * day, at(day), record.Snapshot{Created: at(2 * day)}, "certificates expired at " + Date(at(day))},
-		"a snapshot past its date":     {9 * day, at(30 * day), record.Snapshot{Created: at(2 * day), CertificatesExpire: at(8 * day)}, "expired at " + Date(at(8*day))},
+		"a snapshot past its date":     {9 * day, at(30 * day), record.Snapshot{Created: at(2 * day), Contents: record.Contents{CertificatesExpire: at(8 * day)}}, "expired at " + Date(at(8*day))},
 		"an undated one of the day":    {3 * day, at(30 * day), record.Snapshot{Created: at(time.Hour)}, "expired at " + Date(at(day))},
 		"an old undated one":           {40 * day, at(60 * day), record.Snapshot{Created: at(2 * day)}, "expired at " + Date(at(17*day))},
 		"the signers are near the end": {350 * day, at(360 * day), record.Snapshot{Created: at(349 * day)}, "one-year signer"},
 	} {
-		state := &record.State{Created: made, AssetsExpire: at(day), CertificatesExpire: c.seen, Snapshots: []record.Snapshot{c.snapshot}}
+		state := &record.State{Created: made, AssetsExpire: at(day), Contents: record.Contents{CertificatesExpire: c.seen}, Snapshots: []record.Snapshot{c.snapshot}}
 		got := certificateWarnings(state, Expiry(state), at(c.age))
 		if len(got) != min(len(c.want), 1) || !strings.Contains(strings.Join(got, ""), c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -115,7 +115,7 @@ func (w waiter) recordStage(ctx context.Context, result Result) error {
 				state.Reached = w.stage
 			}
 			if w.stage == cluster.StageCluster {
-				state.Version, state.ConsoleURL = cmp.Or(result.Version, state.Version), result.ConsoleURL
+				state.Running.Version, state.ConsoleURL = cmp.Or(result.Version, state.Running.Version), result.ConsoleURL
 				for name, machine := range state.Machines {
 					machine.Started, machine.Resumed = time.Time{}, time.Time{}
 					state.Machines[name] = machine

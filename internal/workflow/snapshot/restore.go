@@ -145,7 +145,10 @@ func (r *restore) switchRecord(ctx context.Context) error {
 	}
 	return r.Record.Update(ctx, func(state *record.State) error {
 		if state.Restoring == "" {
-			state.BeforeRestore = &record.BeforeRestore{Nodes: state.Plan.Nodes, Machines: maps.Clone(state.Machines), Running: slices.ContainsFunc(statuses, machine.Status.Active)}
+			state.BeforeRestore = &record.BeforeRestore{
+				Nodes: state.Plan.Nodes, Machines: maps.Clone(state.Machines), Contents: state.Contents,
+				Running: slices.ContainsFunc(statuses, machine.Status.Active),
+			}
 		}
 		for _, layer := range r.layers {
 			state.Machines[layer.Name] = record.Machine{Storage: layer.Next, Booted: true}
@@ -153,6 +156,7 @@ func (r *restore) switchRecord(ctx context.Context) error {
 		state.SetPlan(r.plan(state))
 		state.Resized = nil // The next up works them out again, from the hardware that the snapshot has.
 		state.Restoring, state.Reached = r.snapshot.Name, r.snapshot.Reached
+		state.Contents, state.PausedSince = r.snapshot.Contents, r.snapshot.Created
 		state.CertificatesExpire = health.SnapshotExpiry(state, r.snapshot)
 		return nil
 	})

@@ -42,8 +42,9 @@ func returnTo(ctx context.Context, c converge.Cluster, before *record.BeforeRest
 		if before != nil {
 			state.SetPlan(state.Plan.WithNodes(before.Nodes))
 			maps.Copy(state.Machines, before.Machines)
+			state.Contents = before.Contents
 		}
-		state.Reached, state.CertificatesExpire = "", time.Time{}
+		state.Reached, state.CertificatesExpire, state.PausedSince = "", time.Time{}, time.Time{}
 		return nil
 	})
 	if err != nil {

@@ -91,7 +91,7 @@ func saveNodes(ctx context.Context, c converge.Cluster, snapshot record.Snapshot
 	if err != nil {
 		return err
 	}
-	snapshot.Created, snapshot.Reached, snapshot.CertificatesExpire = time.Now().UTC().Truncate(time.Second), state.Reached, state.CertificatesExpire
+	snapshot.Created, snapshot.Reached, snapshot.Contents = time.Now().UTC().Truncate(time.Second), state.Reached, state.Contents
 	err = c.Record.Update(ctx, func(state *record.State) error {
 		for _, layer := range layers {
 			state.SetStorage(layer.Name, layer.Next)
