@@ -70,7 +70,7 @@ func (r *rig) testUsers(t *testing.T) {
 	r.installUpstream(t, "config/v1/zz_generated.crd-manifests/0000_10_config-operator_01_oauths.crd.yaml", `
 {apiVersion: config.openshift.io/v1, kind: OAuth, metadata: {name: cluster}, spec: {identityProviders: [{name: theirs, type: LDAP, ldap: {url: "ldap://directory.test"}}]}}
 ---
-{apiVersion: route.openshift.io/v1, kind: Route, metadata: {name: oauth-openshift, namespace: openshift-authentication}, spec: {host: example.com}}`)
+{apiVersion: route.openshift.io/v1, kind: Route, metadata: {name: oauth-openshift, namespace: openshift-authentication}, spec: {host: example.com, to: {name: oauth}}}`)
 	var rolledOut atomic.Bool
 	r.routes.HandleFunc("/oauth/authorize", func(w http.ResponseWriter, request *http.Request) {
 		user, password, _ := request.BasicAuth()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/apiserver"
+	"github.com/virtshift/virtshift/fixtures/openshift"
 	"github.com/virtshift/virtshift/fixtures/pki"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 	"github.com/virtshift/virtshift/internal/base/poll"
@@ -67,6 +68,7 @@ func awaitFacts(t *testing.T, c *collector, want ...string) {
 func TestAPIFacts(t *testing.T) {
 	server := apiserver.Start(t, domain)
 	admin := server.Kubeconfig("admin", "system:masters")
+	begun := time.Now().UTC().Format(time.RFC3339)
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -81,9 +83,12 @@ func TestAPIFacts(t *testing.T) {
 	condition := func(kind, status string) string {
 		return fmt.Sprintf(`"status": {"conditions": [{"type": %q, "status": %q, "message": "because"}]}`, kind, status)
 	}
-	operator := func(name, kind, status string) {
-		apply("/apis/config.openshift.io/v1/clusteroperators", "config.openshift.io/v1", "ClusterOperator", name, condition(kind, status))
+	report := func(objectKind, name, kind, status string) {
+		t.Helper()
+		check(server.Admin.SetStatus(t.Context(), objectKind, name, fmt.Sprintf(
+			`{"conditions": [{"type": %q, "status": %q, "message": "because", "lastTransitionTime": %q}]}`, kind, status, begun)))
 	}
+	operator := func(name, kind, status string) { report("ClusterOperator", name, kind, status) }
 	installed := apiCollector(t, server, admin, true)
 	installing := apiCollector(t, server, admin, true, cluster.Node{Name: "bootstrap", Role: cluster.RoleBootstrap, IP: server.IP})
 
@@ -95,7 +100,8 @@ func TestAPIFacts(t *testing.T) {
 	defer configServer.Close()
 	awaitFacts(t, installing, "bootstrap-running")
 	awaitFacts(t, installed, "worker-absent worker-0", "operator-installing dns", "dns: because", "operator-needs-nodes ingress", "ingress: because")
-	apply("/apis/config.openshift.io/v1/clusterversions", "config.openshift.io/v1", "ClusterVersion", "version", condition("Available", "True"))
+	available := openshift.Condition{Type: "Available", Status: "True", LastTransitionTime: begun}
+	check(server.Admin.SetVersion(t.Context(), openshift.VersionStatus{Conditions: []openshift.Condition{available}}))
 	operator("insights", "Degraded", "True")
 	awaitFacts(t, installed, "worker-absent worker-0", "operator-settling dns", "dns: because", "operator-needs-nodes ingress", "ingress: because")
 
@@ -110,7 +116,7 @@ func TestAPIFacts(t *testing.T) {
 	operator("ingress", "Degraded", "False")
 	apply("/api/v1/nodes", "v1", "Node", "localhost", condition("Ready", "True"))
 	apply("/apis/machine.openshift.io/v1beta1/namespaces/openshift-machine-api/machinesets", "machine.openshift.io/v1beta1", "MachineSet", "set", `"spec": {"replicas": 2}`)
-	apply("/apis/machineconfiguration.openshift.io/v1/machineconfigpools", "machineconfiguration.openshift.io/v1", "MachineConfigPool", "master", condition("Degraded", "True"))
+	report("MachineConfigPool", "master", "Degraded", "True")
 	const pods = "/api/v1/namespaces/kube-system/pods"
 	for name, end := range map[string]time.Time{"now": time.Now(), "yesterday": time.Now().Add(-24 * time.Hour)} {
 		apply(pods, "v1", "Pod", name, `"spec": {"containers": [{"name": "c", "image": "i"}]}`)

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/virtshift/virtshift/fixtures/openshift"
 	"github.com/virtshift/virtshift/fixtures/pki"
 )
 
@@ -29,13 +30,13 @@ func TestWayToAReadyCluster(t *testing.T) {
 	r.Restart(t)
 	r.check(<-done)
 
-	r.setObject("config", "ClusterVersion", "version", `"desired": {"version": "4.18.0"},`, "Available=False", "Progressing=True")
+	r.setVersion([]openshift.Update{update("4.18.0", openshift.Partial)}, "Available=False", "Progressing=True")
 	done = r.background(r.api.Bootstrap)
 	r.await("does not say complete yet")
 	r.check(r.Admin.Ensure(r.ctx, "/api/v1/namespaces/kube-system/configmaps", `{"metadata": {"name": "bootstrap"}, "data": {"status": "complete"}}`))
 	r.await("still an etcd member")
 	r.stillWaiting(done)
-	r.setObject("operator", "Etcd", "cluster", "", "EtcdBootstrapMemberRemoved=True")
+	r.setObject("Etcd", "cluster", "EtcdBootstrapMemberRemoved=True")
 	r.check(<-done)
 
 	r.settle()
@@ -47,7 +48,7 @@ func TestWayToAReadyCluster(t *testing.T) {
 	r.Stop()
 	r.await("connection refused")
 	r.Restart(t)
-	r.setObject("config", "ClusterOperator", "console", "", "Available=True", "Progressing=False", "Degraded=True")
+	r.setObject("ClusterOperator", "console", "Available=True", "Progressing=False", "Degraded=True")
 	r.Compact(t)
 	r.await("0 of 1 settled: console is Degraded")
 	r.setNode("worker-0", longAgo, "True")
@@ -79,7 +80,8 @@ func TestWayToAReadyCluster(t *testing.T) {
 			return new(net.Dialer).DialContext(ctx, network, router.Listener.Addr().String())
 		}
 		r.check(r.Admin.Ensure(r.ctx, "/apis/route.openshift.io/v1/namespaces/openshift-authentication/routes",
-			`{"apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": {"name": "oauth-openshift"}, "spec": {"host": "oauth.apps"}}`))
+			`{"apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": {"name": "oauth-openshift"},
+			"spec": {"host": "oauth.apps", "to": {"name": "oauth"}}}`))
 
 		r.settle()
 		done := r.background(r.api.Cluster)
@@ -129,11 +131,11 @@ func BenchmarkReaction(b *testing.B) {
 	var write, reaction time.Duration
 	for b.Loop() {
 		r.settle()
-		r.setObject("machineconfiguration", "MachineConfigPool", "worker", "", "Updated=False")
+		r.setObject("MachineConfigPool", "worker", "Updated=False")
 		done := r.background(r.api.Cluster)
 		r.await("worker has updated")
 		start := time.Now()
-		r.setObject("machineconfiguration", "MachineConfigPool", "worker", "", "Updated=True")
+		r.setObject("MachineConfigPool", "worker", "Updated=True")
 		write += time.Since(start)
 		r.check(<-done)
 		reaction += time.Since(start)

@@ -4,6 +4,7 @@ package watch
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net"
 	"slices"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/apiserver"
+	"github.com/virtshift/virtshift/fixtures/openshift"
 	"github.com/virtshift/virtshift/internal/base/poll"
 	"github.com/virtshift/virtshift/internal/guest/kube"
 )
@@ -98,11 +100,22 @@ func (r *rig) stillWaiting(done <-chan error) {
 	}
 }
 
-func (r *rig) setObject(group, kind, name, fields string, pairs ...string) {
+func (r *rig) setObject(kind, name string, pairs ...string) {
 	r.t.Helper()
-	r.check(r.Admin.Apply(r.ctx, "/apis/"+group+".openshift.io/v1/"+strings.ToLower(kind)+"s", name, fmt.Sprintf(
-		`{"apiVersion": "%s.openshift.io/v1", "kind": %q, "metadata": {"name": %q}, "status": {%s "conditions": %s}}`,
-		group, kind, name, fields, conditions(longAgo, pairs...))))
+	r.check(r.Admin.SetStatus(r.ctx, kind, name, `{"conditions": `+conditions(longAgo, pairs...)+`}`))
+}
+
+// setVersion reports the first entry of a history as the release that the cluster goes to or has reached.
+func (r *rig) setVersion(history []openshift.Update, pairs ...string) {
+	r.t.Helper()
+	status := openshift.VersionStatus{Desired: history[0].Release, History: history}
+	r.check(json.Unmarshal([]byte(conditions(longAgo, pairs...)), &status.Conditions))
+	r.check(r.Admin.SetVersion(r.ctx, status))
+}
+
+func update(version, state string) openshift.Update {
+	release := openshift.Release{Version: version, Image: "registry.test/release:" + version}
+	return openshift.Update{Release: release, State: state, StartedTime: longAgo.UTC().Format(time.RFC3339)}
 }
 
 func (r *rig) setNode(node string, heartbeat time.Time, ready string) {
@@ -124,7 +137,7 @@ func (r *rig) settle() {
 	r.t.Helper()
 	r.setNode("master-0", longAgo, "True")
 	r.setNode("worker-0", longAgo, "True")
-	r.setObject("config", "ClusterOperator", "console", "", "Available=True", "Progressing=False", "Degraded=False")
-	r.setObject("machineconfiguration", "MachineConfigPool", "worker", "", "Updated=True")
-	r.setObject("config", "ClusterVersion", "version", `"desired": {"version": "4.18.0"},`, "Available=True", "Progressing=False", "Failing=False")
+	r.setObject("ClusterOperator", "console", "Available=True", "Progressing=False", "Degraded=False")
+	r.setObject("MachineConfigPool", "worker", "Updated=True")
+	r.setVersion([]openshift.Update{update("4.18.0", openshift.Completed)}, "Available=True", "Progressing=False", "Failing=False")
 }
