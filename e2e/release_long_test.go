@@ -3,7 +3,11 @@
 package e2e
 
 import (
+	"encoding/json"
+	"strings"
 	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/virtshift/virtshift/fixtures/lab"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
@@ -16,7 +20,17 @@ func TestFromAReleaseAloneAndAgainWithNoNetwork(t *testing.T) {
 	h.sh(h.must("env", "demo", "--shell", "sh").Stdout+"command -v oc; oc get nodes").expect(0, "/virtshift/releases/4.18.0-", " Ready ")
 	h.must(downArgs(dir)...)
 
+	osImage := h.serveLab().Published.Components["rhel-coreos"]
+	_, digest, _ := strings.Cut(osImage, "@sha256:")
+	var manifest v1.Manifest
+	h.check(json.Unmarshal([]byte(h.Sh(t, "cat "+serviceDir+"/images/*/"+digest)), &manifest))
+	h.expectStored(manifest.Layers[0].Digest.Hex, false) // Bootstrap never asked for this layer.
+	h.expectStored(manifest.Layers[1].Digest.Hex, true)
+
+	// The host keeps a gateway, but loses the registry, the mirror and its resolver.
 	h.serveLab().Stop()
+	h.Sh(t, "ip route replace default via 192.0.2.2; echo nameserver 192.0.2.3 >/etc/resolv.conf")
 	// That the alias cannot be looked up again is a warning.
-	h.must("up", "--dir", dir, "-o", "json").expect(0, "4.18 is taken to mean 4.18.0", `"result":"ready","findings":[]`)
+	h.must("up", "--dir", dir, "-o", "json").expect(0, "4.18 is taken to mean 4.18.0", "guests will resolve no outside name",
+		`"result":"ready","findings":[]`)
 }

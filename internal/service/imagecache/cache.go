@@ -40,8 +40,9 @@ type Cache struct {
 	refused map[refusal]time.Time
 }
 
-// A refusal is of one image to one client or, with neither, of each image in a repository that is not wholly stored.
-type refusal struct{ repository, client, image string }
+// A refusal remembers a recent failure. With a repository alone, its source is not asked for manifests. With a blob,
+// the images that lack the blob are withheld. With a client and an image, that image is withheld from that client.
+type refusal struct{ repository, blob, client, image string }
 
 // New keeps up to limit bytes in dir.
 func New(ctx context.Context, dir string, limit int64, transport http.RoundTripper, log *slog.Logger) (*Cache, error) {
@@ -94,6 +95,12 @@ func (c *Cache) refuse(r refusal) {
 	defer c.mu.Unlock()
 	maps.DeleteFunc(c.refused, func(_ refusal, until time.Time) bool { return time.Now().After(until) })
 	c.refused[r] = time.Now().Add(refusalTime)
+}
+
+// blobFailed remembers that a node needed a blob which the source did not deliver.
+func (c *Cache) blobFailed(k key) {
+	c.refuse(refusal{repository: k.repository})
+	c.refuse(refusal{repository: k.repository, blob: k.name})
 }
 
 // refuses reports whether a refusal stands. One that is meant for a client stands once.

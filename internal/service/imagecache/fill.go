@@ -120,7 +120,7 @@ func (u upstream) run(k key, f *fill) {
 		u.log.Warn("a blob was not stored", "repository", k.repository, "digest", k.name, "reason", err)
 	}
 	if err != nil && !errors.Is(err, errNoRoom) && !errors.Is(err, download.ErrNotFound) {
-		u.refuse(refusal{repository: k.repository})
+		u.blobFailed(k)
 	}
 	u.mu.Lock()
 	delete(u.fills, k)

@@ -44,7 +44,7 @@ func (r *follower) readDirect(p []byte) (n int, err error) {
 		n, err = r.direct.Read(p)
 	}
 	if err != nil && r.ctx.Err() == nil {
-		r.upstream.refuse(refusal{repository: r.upstream.repository})
+		r.upstream.blobFailed(key{r.upstream.repository, r.digest})
 	}
 	return n, err
 }

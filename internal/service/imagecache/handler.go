@@ -54,12 +54,13 @@ func fail(w http.ResponseWriter, status int, code transport.ErrorCode, message s
 func (u upstream) serveManifest(w http.ResponseWriter, r *http.Request, digest, tag string) {
 	client, _, _ := net.SplitHostPort(r.RemoteAddr)
 	m, err := manifest{}, errUnwell
-	if tag == "" && !u.refuses(refusal{u.repository, client, digest}) {
+	if tag == "" && !u.refuses(refusal{repository: u.repository, client: client, image: digest}) {
 		m, err = u.image(digest)
 	} else if tag != "" {
 		if m, err = u.signature(tag); err != nil && !errors.Is(err, errUnknown) {
 			// Any other answer would fail the pull of an image that needs no signature. One that does is pulled again, from the source.
-			u.refuse(refusal{u.repository, client, strings.TrimSuffix(strings.TrimPrefix(tag, "sha256-"), ".sig")})
+			signed := strings.TrimSuffix(strings.TrimPrefix(tag, "sha256-"), ".sig")
+			u.refuse(refusal{repository: u.repository, client: client, image: signed})
 			err = errUnknown
 		}
 	}

@@ -85,16 +85,46 @@ func (s *store) whole(k key) bool {
 		!slices.ContainsFunc(m.forNodes(), func(d v1.Descriptor) bool { return !s.whole(key{k.repository, d.Digest.Hex}) })
 }
 
-// image gives a manifest only if all of the image is stored, or upstream will serve the rest to this cluster.
+// image gives a manifest if all of the image is stored, or upstream will serve the rest to this cluster.
+//
+// When upstream is out of reach, it also gives the manifest of an image that is partly stored. Nodes need only a part of
+// some images: ostree skips the layers that the boot image has, and some operators read nothing but an image's config.
 func (u upstream) image(digest string) (manifest, error) {
 	k := key{u.repository, digest}
 	if u.store.whole(k) {
 		return u.store.manifest(k)
 	}
-	if u.refuses(refusal{repository: u.repository}) {
-		return manifest{}, errUnwell
+	m, err := manifest{}, errUnwell
+	if !u.refuses(refusal{repository: u.repository}) {
+		m, err = u.ask("sha256:"+digest, k)
 	}
-	return u.ask("sha256:"+digest, k)
+	if isOutage(err) && u.maySuffice(k) {
+		return u.store.manifest(k)
+	}
+	return m, err
+}
+
+// isOutage reports whether an error is anything but upstream's verdict on the image or the login, which a node should hear itself.
+func isOutage(err error) bool {
+	if answer, ok := errors.AsType[*transport.Error](err); ok {
+		return answer.StatusCode != http.StatusUnauthorized && answer.StatusCode != http.StatusForbidden
+	}
+	return err != nil && !errors.Is(err, errUnknown)
+}
+
+// maySuffice reports whether an image's manifest is stored, and no node has lately asked in vain for one of its blobs.
+// A node that needs a missing blob is thus sent to the source on its next try, which helps if it has a route that the cache lacks.
+func (u upstream) maySuffice(k key) bool {
+	m, err := u.store.manifest(k)
+	if err != nil {
+		return false
+	}
+	if len(m.Manifests) > 0 {
+		return slices.ContainsFunc(m.Manifests, func(d v1.Descriptor) bool { return u.maySuffice(key{k.repository, d.Digest.Hex}) })
+	}
+	return !slices.ContainsFunc(m.blobs(), func(d v1.Descriptor) bool {
+		return u.refuses(refusal{repository: k.repository, blob: d.Digest.Hex})
+	})
 }
 
 // signature asks upstream first, since a tag can change, and stands in for it when it gives no answer.

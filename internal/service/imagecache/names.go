@@ -1,7 +1,8 @@
 // Package imagecache is a pull-through registry for the images of releases.
 //
 // Nodes go on to the source when a mirror fails to give a manifest, but stay with
-// the mirror once it has. So a manifest is served only if its blobs can be too.
+// the mirror once it has. So while the source answers, a manifest is served only if its
+// blobs can be too. While it does not, the cache offers whatever part of an image it has.
 package imagecache
 
 import (
