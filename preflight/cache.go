@@ -6,6 +6,10 @@ import (
 	"github.com/virtshift/virtshift/internal/service"
 )
 
+// cacheMaySuffice is the remedy for a host that is offline. Only the release image is known to be in the cache.
+const cacheMaySuffice = "none, if `virtshift cache warm` or a finished install of this release with the same settings has filled the cache, " +
+	"and nothing has been pruned since; otherwise run `virtshift cache warm` when the host has a network"
+
 func (e *checker) cache(ctx context.Context) Result {
 	const without = ", so up will go on without the image cache"
 	if !e.Spec.Cache {

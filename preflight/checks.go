@@ -122,8 +122,8 @@ var checks = []check{
 	},
 	{
 		id: "upstream-dns", run: (*checker).upstreamDNS,
-		cause:  "The host's resolver, to which guests are forwarded, is dead or is the cluster's own gateway. Only a warning on a host with no default route, or when the nodes need no outside name.",
-		remedy: "Put a working server in `/etc/resolv.conf`.",
+		cause:  "The host's resolver, to which guests are forwarded, is dead or is the cluster's own gateway. Only a warning on a host with no default route, when the nodes need no outside name, or when the [image cache](cache.md) has the release image.",
+		remedy: "Put a working server in `/etc/resolv.conf`, or fill the cache with `virtshift cache warm` while the host has a network.",
 	},
 	{
 		id: "cache", run: (*checker).cache, needs: []string{"firewall"}, deadline: waitsForLibvirt,

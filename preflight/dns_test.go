@@ -1,7 +1,12 @@
 package preflight
 
 import (
+	"errors"
+	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -37,10 +42,36 @@ func TestHostDNS(t *testing.T) {
 	})
 }
 
+// cacheHolds turns the cache on, and gives the scene a host service that has the release image or lacks it.
+func cacheHolds(held bool) func(*scene) {
+	return func(s *scene) {
+		service := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/v1/holds" {
+				fmt.Fprint(w, held)
+			} else {
+				fmt.Fprint(w, "{}")
+			}
+		}))
+		dir, err := os.MkdirTemp("", "service") // The test's own directory is too long for a socket's path.
+		s.check(err)
+		s.t.Cleanup(func() { _ = os.RemoveAll(dir) })
+		socket, err := net.Listen("unix", dir+"/control")
+		s.check(errors.Join(err, service.Listener.Close()))
+		service.Listener = socket
+		service.Start()
+		s.t.Cleanup(service.Close)
+		s.Spec.Cache, s.Servers["unix /run/virtshift/control"] = true, service.Listener.Addr().String()
+	}
+}
+
 func TestUpstreamDNS(t *testing.T) {
 	const id = "upstream-dns"
 	testFaults(t, []breakage{
 		{name: "dead", cause: (*scene).stopResolver, id: id, want: Fail, says: "quay.io"},
+		{name: "dead, with the release cached", cause: all((*scene).stopResolver, cacheHolds(true)), id: id, want: Warn, says: "cache has the release"},
+		{name: "dead, with an empty cache", cause: all((*scene).stopResolver, cacheHolds(false)), id: id, want: Fail, says: "--skip upstream-dns"},
+		{name: "dead, with a cache that the cluster does not use", id: id, want: Fail, says: "cache: true",
+			cause: all((*scene).stopResolver, cacheHolds(true), func(s *scene) { s.Spec.Cache = false })},
 		{name: "first of two dead", cause: file("/etc/resolv.conf", "nameserver 10.9.9.9\nnameserver 192.168.1.1\n"), id: id, want: Pass},
 		{name: "none", cause: file("/etc/resolv.conf", "# nameserver 192.168.1.1\n"), id: id, want: Fail, says: "no server"},
 		{name: "loop", cause: file("/etc/resolv.conf", "nameserver 192.168.126.1\n"), id: id, want: Fail, says: "loop back"},

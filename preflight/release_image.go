@@ -44,7 +44,7 @@ func (e *checker) releaseImage(ctx context.Context) Result {
 	if err != nil {
 		fault := e.registryFault(client, release.Image, err)
 		if e.cacheHas(context.WithoutCancel(ctx), release.Image) {
-			return warn("%s; the host's cache has the release image", fault.Detail).remedy("none, if the cache has served such a cluster before, or `virtshift cache warm` has filled it")
+			return warn("%s; the host's cache has the release image", fault.Detail).remedy(cacheMaySuffice)
 		}
 		return fault
 	}

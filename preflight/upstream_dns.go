@@ -19,7 +19,18 @@ import (
 // dnsTimeout is for an answer that the cluster needs. It allows for lost packets.
 const dnsTimeout = 4 * time.Second
 
-func (e *checker) upstreamDNS(context.Context) Result { return e.upstream() }
+// upstreamDNS only warns if the nodes can pull the release from the host's cache, which they reach by its address.
+func (e *checker) upstreamDNS(ctx context.Context) Result {
+	result := e.upstream()
+	if result.Status != Fail {
+		return result
+	}
+	if e.cacheHas(ctx, e.release().Image) {
+		return warn("%s; the host's cache has the release image", result.Detail).remedy(cacheMaySuffice)
+	}
+	return result.remedy("%s; to install without DNS, set `cache: true` and run `virtshift cache warm` beforehand, "+
+		"or go on with --skip upstream-dns", result.Remedy)
+}
 
 func (e *checker) askUpstream(ctx context.Context) Result {
 	if _, err := e.Host.Stat(ctx, "/etc"); err != nil {
