@@ -70,7 +70,7 @@ func TestEnvStartsOneProxyAndDownEndsIt(t *testing.T) {
 	h.must("env", "far").expect(0, "does not resolve api.far.example.test to the cluster, so oc goes through the proxy")
 	h.Sh(t, "echo 192.168.126.11 api.far.example.test >>/etc/hosts")
 	h.withEnv("HTTPS_PROXY=http://peer.test:3128", "NO_PROXY=other").must("env", "far", "--shell", "fish").
-		expect(0, "set -gx KUBECONFIG "+dir+"/auth/kubeconfig;", "NO_PROXY other,.far.example.test;")
+		expect(0, "set -gx KUBECONFIG ", "/direct.kubeconfig;", "NO_PROXY other,.far.example.test;")
 
 	var first, second provision.Environment
 	laptop.must("env", "far", "-o", "json").decode(&first)

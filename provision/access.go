@@ -70,9 +70,9 @@ type Environment struct {
 	ProxyURL string `json:"proxyURL"`
 }
 
-// Env returns the environment for a cluster. For one on a remote host, or whose names do not resolve here, it names
-// a copy of the kubeconfig that goes through Proxy, and starts that in the
-// background. Down removes both.
+// Env returns the environment for a cluster. It names the user's own copy of the kubeconfig, and keeps the contexts that
+// have been added to that copy. For a cluster on a remote host, or whose names do not resolve here, the copy
+// goes through Proxy, which Env starts in the background. Down removes both.
 func Env(ctx context.Context, options Options, env EnvOptions) (Environment, error) {
 	return withCluster(ctx, options, func(c *target.Cluster) (Environment, error) {
 		environment, err := access.Env(ctx, c, env.Proxy, cmp.Or(env.Program, "virtshift"), options.Events)

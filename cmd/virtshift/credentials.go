@@ -26,6 +26,7 @@ func newCredentials(a *app) *cobra.Command {
 				for _, login := range credentials.Logins {
 					fmt.Fprintf(w, "%s\t%s\n", login.User, login.Password)
 				}
+				fmt.Fprintf(w, "\n`virtshift login USER%s` logs oc in, and unlike `oc login` needs no host DNS.\n", a.sameCluster())
 			})
 		},
 	})

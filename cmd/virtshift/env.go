@@ -26,9 +26,10 @@ func newEnv(a *app) *cobra.Command {
 		Use: "env [NAME]", GroupID: groupOperate,
 		Short: "Print the shell commands that point oc and kubectl at a cluster",
 		Long: `Prints the shell commands that set KUBECONFIG, and that put the release's oc on
-PATH if virtshift fetched it. For a cluster that this machine cannot resolve or
-that is on a remote host, and with --proxy, the kubeconfig is a copy which goes
-through a proxy on loopback. env starts that in the background, and down ends it.`,
+PATH if virtshift fetched it. The kubeconfig is your own copy: env keeps the contexts
+that you add to it, and down removes it. For a cluster that this machine cannot
+resolve or that is on a remote host, and with --proxy, the copy goes through a proxy
+on loopback. env starts the proxy in the background, and down ends it.`,
 		Example: "  eval \"$(virtshift env demo)\"\n  virtshift env demo --shell fish | source",
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			if dialect == "" {

@@ -39,7 +39,7 @@ const (
 var commands = []func(*app) *cobra.Command{
 	newInit, newPreflight, newPlan, newUp, newImport, newWait, newDown, newPrune,
 	newStatus, newList, newDiagnose, newGather,
-	newEnv, newCredentials, newCA, newLoad, newSSH, newConsole, newStop, newStart, newNode, newScale, newSnapshot, newExport, newProxy, newExpose, newImage, newRelease, newCache, newServe,
+	newEnv, newLogin, newCredentials, newCA, newLoad, newSSH, newConsole, newStop, newStart, newNode, newScale, newSnapshot, newExport, newProxy, newExpose, newImage, newRelease, newCache, newServe,
 	newVersion, newCompletion,
 }
 

@@ -1,12 +1,15 @@
 package addons
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -133,15 +136,43 @@ func isOurs(entry json.RawMessage) bool {
 	return json.Unmarshal(entry, &named) == nil && named.Name == providerName
 }
 
+// ErrNoOAuth says that passwords cannot log in to the cluster.
+var ErrNoOAuth = errors.New("the cluster has no OAuth server of its own")
+
 // logIn takes the first step of `oc login`, whose answer is a short-lived code and no token.
 func (c *Cluster) logIn(ctx context.Context, login Login) error {
-	route, err := c.oauthRoute(ctx)
+	_, err := c.authorize(ctx, login, "code", http.StatusFound, http.StatusOK)
+	return err
+}
+
+// Token logs a user in, and returns the access token.
+func (c *Cluster) Token(ctx context.Context, login Login) (cluster.Secret, error) {
+	header, err := c.authorize(ctx, login, "token", http.StatusFound)
 	if err != nil {
-		return err
+		return "", err
+	}
+	// The server redirects to an address with the token in its fragment, or with an error in its fragment or query.
+	address, fragment, _ := strings.Cut(header.Get("Location"), "#")
+	_, query, _ := strings.Cut(address, "?")
+	answer, _ := url.ParseQuery(fragment + "&" + query)
+	if token := answer.Get("access_token"); token != "" {
+		return cluster.Secret(token), nil
+	}
+	return "", fmt.Errorf("the OAuth server gave no token: %q", cmp.Or(answer.Get("error_description"), answer.Get("error")))
+}
+
+// authorize sends a password to the OAuth server, and returns the header of an answer with one of the statuses.
+func (c *Cluster) authorize(ctx context.Context, login Login, responseType string, statuses ...int) (http.Header, error) {
+	route, err := c.oauthRoute(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil, ErrNoOAuth
+	}
+	if err != nil {
+		return nil, err
 	}
 	authorities, err := c.IngressCA(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// The user may have given the route a certificate from a public authority.
 	trusted, err := x509.SystemCertPool()
@@ -149,11 +180,12 @@ func (c *Cluster) logIn(ctx context.Context, login Login) error {
 		trusted = x509.NewCertPool()
 	}
 	trusted.AppendCertsFromPEM(authorities)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+route.Spec.Host+"/oauth/authorize?client_id=openshift-challenging-client&response_type=code", nil)
+	address := "https://" + route.Spec.Host + "/oauth/authorize?client_id=openshift-challenging-client&response_type=" + responseType
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request.SetBasicAuth(login.User, string(login.Password))
 	request.Header.Set("X-CSRF-Token", "1") // Without it the server ignores the password.
-	return c.AskRouters(request, &tls.Config{RootCAs: trusted}, http.StatusFound, http.StatusOK)
+	return c.RouteHeader(request, &tls.Config{RootCAs: trusted}, statuses...)
 }

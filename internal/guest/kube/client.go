@@ -27,14 +27,15 @@ type Client struct {
 	config   *rest.Config
 	dial     Dialer
 	balancer *balancer
+	refusals *refusals
 	dynamic  dynamic.Interface
 	rest     rest.Interface
 }
 
-// New makes a client for the servers on the given nodes. It verifies them
-// against the kubeconfig's CA and server name, and does not connect yet.
+// New makes the administrator's client for the servers on the given nodes. It verifies
+// them against the kubeconfig's CA and server name, and does not connect yet.
 func New(kubeconfig []byte, nodes []cluster.Node, dial Dialer) (*Client, error) {
-	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	config, err := AdminConfig(kubeconfig)
 	if err != nil {
 		return nil, cluster.Invalidf("reading auth/kubeconfig: %w", err)
 	}
@@ -43,14 +44,20 @@ func New(kubeconfig []byte, nodes []cluster.Node, dial Dialer) (*Client, error) 
 		return nil, cluster.Invalidf("reading auth/kubeconfig: %w", err)
 	}
 	original := rest.CopyConfig(config)
-	config.TLSClientConfig, config.Transport, config.Proxy = rest.TLSClientConfig{}, balancer, nil
+	refusals := &refusals{balancer: balancer, anonymous: isAnonymous(config)}
+	config.TLSClientConfig, config.Transport, config.Proxy = rest.TLSClientConfig{}, refusals, nil
 	config.UserAgent, config.WarningHandler = "virtshift", rest.NoWarnings{}
 	config.QPS = -1 // The default of 5 a second would slow the approval of many workers.
 	client, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
 	if err != nil {
 		return nil, fmt.Errorf("making the API client: %w", err)
 	}
-	return &Client{config: original, dial: dial, balancer: balancer, dynamic: dynamic.New(client), rest: client}, nil
+	return &Client{config: original, dial: dial, balancer: balancer, refusals: refusals, dynamic: dynamic.New(client), rest: client}, nil
+}
+
+func isAnonymous(config *rest.Config) bool {
+	return len(config.CertData) == 0 && config.CertFile == "" && config.BearerToken == "" && config.BearerTokenFile == "" &&
+		config.ExecProvider == nil && config.AuthProvider == nil
 }
 
 // NewFromNode is New for a kubeconfig that a node has handed us. It takes only

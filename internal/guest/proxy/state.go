@@ -6,20 +6,15 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"os"
 	"os/user"
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/google/renameio/v2"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/tools/clientcmd/api"
 )
 
-// State is what this user keeps of one cluster's proxy: a copy of the
-// kubeconfig, whose proxy-url says where the proxy listens, and a log.
+// State is what this user keeps to reach one cluster: copies of the kubeconfig
+// that oc may change, and the proxy's address and log.
 type State struct{ id, dir string }
 
 // StateOf finds the state by the cluster's UUID, so that down needs no cluster directory to remove it.
@@ -34,9 +29,6 @@ func StateOf(id string) State {
 	return State{id: id, dir: filepath.Join(cache, "virtshift", "proxy-"+id)}
 }
 
-// Kubeconfig is the path of the copy.
-func (s State) Kubeconfig() string { return filepath.Join(s.dir, "kubeconfig") }
-
 // Remove deletes the state, upon which a running proxy ends.
 func (s State) Remove() error {
 	// A home that cannot be entered holds no state, and must not fail a down.
@@ -46,17 +38,14 @@ func (s State) Remove() error {
 	return os.RemoveAll(s.dir)
 }
 
-// URL is the proxy that the copy names, or empty.
+// URL is where the proxy last listened, or empty.
 func (s State) URL() string {
-	if config, err := clientcmd.LoadFromFile(s.Kubeconfig()); err == nil {
-		for _, server := range config.Clusters {
-			if server.ProxyURL != "" {
-				return server.ProxyURL
-			}
-		}
-	}
-	return ""
+	url, _ := os.ReadFile(s.urlFile())
+	return string(url)
 }
+
+// urlFile is apart from the kubeconfig because a running proxy polls it, and oc empties a kubeconfig before writing to it.
+func (s State) urlFile() string { return filepath.Join(s.dir, "url") }
 
 // Running reports whether this cluster's proxy answers at URL.
 func (s State) Running(ctx context.Context) bool {
@@ -82,37 +71,4 @@ func (s State) Listen(ctx context.Context, port int) (net.Listener, error) {
 		}
 	}
 	return new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", port))
-}
-
-// WriteKubeconfig copies the kubeconfig at original, naming the proxy at url in it.
-func (s State) WriteKubeconfig(original, url string) error {
-	return s.copyKubeconfig(original, s.Kubeconfig(), func(server *api.Cluster) { server.ProxyURL = url })
-}
-
-// WriteExposedKubeconfig makes a copy that finds the API with a name at an address, and returns its path.
-func (s State) WriteExposedKubeconfig(original string, address netip.AddrPort, name string) (string, error) {
-	path := filepath.Join(s.dir, "exposed.kubeconfig")
-	return path, s.copyKubeconfig(original, path, func(server *api.Cluster) { server.Server, server.TLSServerName = "https://"+address.String(), name })
-}
-
-func (s State) copyKubeconfig(original, path string, edit func(*api.Cluster)) error {
-	config, err := clientcmd.LoadFromFile(original)
-	if err == nil {
-		// Paths in it would be wrong from the copy's directory.
-		err = api.FlattenConfig(config)
-	}
-	if err != nil {
-		return fmt.Errorf("reading %s: %w", original, err)
-	}
-	for _, server := range config.Clusters {
-		edit(server)
-	}
-	text, err := clientcmd.Write(*config)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(s.dir, 0o700); err != nil {
-		return err
-	}
-	return renameio.WriteFile(path, text, 0o600)
 }

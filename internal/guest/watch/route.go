@@ -58,11 +58,17 @@ func (a API) askRouters(ctx context.Context, host, path string) error {
 // AskRouters sends a request with no body to a route, and wants one of some statuses.
 // It is content with one such answer, as a client is that tries each address of a name.
 func (a API) AskRouters(request *http.Request, trust *tls.Config, statuses ...int) error {
+	_, err := a.RouteHeader(request, trust, statuses...)
+	return err
+}
+
+// RouteHeader is AskRouters for a caller that needs the header of the answer.
+func (a API) RouteHeader(request *http.Request, trust *tls.Config, statuses ...int) (http.Header, error) {
 	addresses, err := a.Routers(request.Context(), request.Host)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	_, err = parallel.First(request.Context(), addresses, func(ctx context.Context, address netip.Addr) (struct{}, error) {
+	return parallel.First(request.Context(), addresses, func(ctx context.Context, address netip.Addr) (http.Header, error) {
 		transport := &http.Transport{
 			TLSClientConfig: trust.Clone(), DisableKeepAlives: true,
 			DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
@@ -71,12 +77,11 @@ func (a API) AskRouters(request *http.Request, trust *tls.Config, statuses ...in
 		}
 		response, err := transport.RoundTrip(request.Clone(ctx))
 		if err != nil {
-			return struct{}{}, fmt.Errorf("%s: %w", address, err)
+			return nil, fmt.Errorf("%s: %w", address, err)
 		}
 		if _ = response.Body.Close(); !slices.Contains(statuses, response.StatusCode) {
-			return struct{}{}, fmt.Errorf("%s: %s", address, response.Status)
+			return nil, fmt.Errorf("%s: %s", address, response.Status)
 		}
-		return struct{}{}, nil
+		return response.Header, nil
 	})
-	return err
 }

@@ -5,11 +5,11 @@ import (
 	"crypto/x509"
 	"slices"
 
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/fault"
+	"github.com/virtshift/virtshift/internal/guest/kube"
 	"github.com/virtshift/virtshift/internal/guest/watch"
 	"github.com/virtshift/virtshift/internal/workflow/target"
 )
@@ -21,7 +21,7 @@ func Authorities(ctx context.Context, c *target.Cluster, events cluster.Sink) (s
 		return "", err
 	}
 	defer client.Close()
-	config, err := clientcmd.RESTConfigFromKubeConfig(c.Files.Kubeconfig())
+	config, err := kube.AdminConfig(c.Files.Kubeconfig())
 	if err != nil {
 		return "", err
 	}

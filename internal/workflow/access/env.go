@@ -3,6 +3,7 @@ package access
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -53,14 +54,15 @@ func kubeEnvironment(ctx context.Context, c *target.Cluster, viaProxy bool, prog
 	}
 	api := "api." + c.State.Plan.Domain
 	if resolvesInto(ctx, api, c.State.Plan.Network) {
-		return directEnvironment(c), nil
+		return directEnvironment(c, events)
 	}
 	environment, err := throughProxy(ctx, c, program, events)
 	if err != nil && ctx.Err() == nil {
 		events.Progressf(cluster.StepWarning, "env", "", "this machine does not resolve %s to the cluster, and the proxy did not start (%v), so oc will not find it; run `virtshift preflight --fix`", api, err)
-		return directEnvironment(c), nil
+		return directEnvironment(c, events)
 	}
-	events.Progressf(cluster.StepNote, "env", "", "this machine does not resolve %s to the cluster, so oc goes through the proxy; a browser and podman need `virtshift preflight --fix`", api)
+	events.Progressf(cluster.StepNote, "env", "", "this machine does not resolve %s to the cluster, so oc goes through the proxy; "+
+		"`oc login`, a browser and podman need `virtshift preflight --fix`, and `virtshift login` does not", api)
 	return environment, err
 }
 
@@ -88,8 +90,18 @@ func proxiedEnvironment(state proxy.State) Environment {
 	return Environment{Variables: map[string]string{"KUBECONFIG": state.Kubeconfig()}, ProxyURL: state.URL()}
 }
 
-func directEnvironment(c *target.Cluster) Environment {
-	variables := map[string]string{"KUBECONFIG": c.Files.Assets.KubeconfigPath()}
+// directEnvironment names a copy of the kubeconfig, so that `oc login` leaves the cluster's own file as it is.
+func directEnvironment(c *target.Cluster, events cluster.Sink) (Environment, error) {
+	original, state := c.Files.Assets.KubeconfigPath(), proxy.StateOf(c.State.UUID.String())
+	variables := map[string]string{"KUBECONFIG": state.DirectKubeconfig()}
+	switch err := state.WriteDirectKubeconfig(original); {
+	case errors.Is(err, cluster.ErrInvalid):
+		return Environment{}, err
+	case err != nil:
+		// Some CI jobs have no home that they can write to.
+		events.Progressf(cluster.StepNote, "env", "", "KUBECONFIG is the cluster's own file, since no copy could be made: %v", err)
+		variables["KUBECONFIG"] = original
+	}
 	// The user's HTTP proxy cannot reach the cluster, and oc would send it everything.
 	if cmp.Or(os.Getenv("HTTPS_PROXY"), os.Getenv("https_proxy")) != "" {
 		exempt := strings.FieldsFunc(cmp.Or(os.Getenv("NO_PROXY"), os.Getenv("no_proxy")), func(r rune) bool { return r == ',' })
@@ -99,5 +111,5 @@ func directEnvironment(c *target.Cluster) Environment {
 		variables["NO_PROXY"] = strings.Join(exempt, ",")
 		variables["no_proxy"] = variables["NO_PROXY"]
 	}
-	return Environment{Variables: variables}
+	return Environment{Variables: variables}, nil
 }

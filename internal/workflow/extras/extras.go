@@ -7,6 +7,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/guest/addons"
+	"github.com/virtshift/virtshift/internal/guest/kube"
 	"github.com/virtshift/virtshift/internal/guest/nodessh"
 	"github.com/virtshift/virtshift/internal/workflow/readiness"
 	"github.com/virtshift/virtshift/internal/workflow/target"
@@ -23,6 +24,10 @@ func Converge(ctx context.Context, l *target.Locked, wanted cluster.Addons, mani
 		return err
 	}
 	defer c.Client.Close()
+	return c.Client.WhilePermitted(ctx, kube.ForbiddenGrace, func(ctx context.Context) error { return ensure(ctx, l, c, wanted, manifests) })
+}
+
+func ensure(ctx context.Context, l *target.Locked, c *addons.Cluster, wanted cluster.Addons, manifests []addons.Manifest) error {
 	for _, step := range []struct {
 		wanted bool
 		run    func() error
@@ -58,7 +63,7 @@ func AfterScale(ctx context.Context, l *target.Locked) error {
 	if !c.HasStorage(ctx) {
 		return nil
 	}
-	return c.EnsureStorage(ctx, podNodes(l))
+	return c.Client.WhilePermitted(ctx, kube.ForbiddenGrace, func(ctx context.Context) error { return c.EnsureStorage(ctx, podNodes(l)) })
 }
 
 func open(l *target.Locked) (*addons.Cluster, error) {

@@ -35,14 +35,16 @@ func (m Members) Drain(ctx context.Context, state *record.State, workers []clust
 	}
 	drainCtx, cancel := context.WithTimeoutCause(ctx, timeout, fault.Mark(fmt.Errorf("gave up after %s", timeout), cluster.ErrNotReady))
 	defer cancel()
-	err := watch.Until(drainCtx, m.Events, "drain", "see `oc get poddisruptionbudgets -A`, or scale with --force", func() (bool, string) {
-		switch remaining, err := m.evict(drainCtx, state, client, workers); {
-		case err != nil:
-			return false, err.Error()
-		case len(remaining) > 0:
-			return false, fmt.Sprintf("%d pods are left: %s", len(remaining), strings.Join(remaining[:min(len(remaining), 3)], ", "))
-		}
-		return true, "drained " + record.NodeNames(workers)
+	err := client.WhilePermitted(drainCtx, kube.ForbiddenGrace, func(ctx context.Context) error {
+		return watch.Until(ctx, m.Events, "drain", "see `oc get poddisruptionbudgets -A`, or scale with --force", func() (bool, string) {
+			switch remaining, err := m.evict(ctx, state, client, workers); {
+			case err != nil:
+				return false, err.Error()
+			case len(remaining) > 0:
+				return false, fmt.Sprintf("%d pods are left: %s", len(remaining), strings.Join(remaining[:min(len(remaining), 3)], ", "))
+			}
+			return true, "drained " + record.NodeNames(workers)
+		})
 	})
 	if err == nil || force && ctx.Err() == nil {
 		return nil

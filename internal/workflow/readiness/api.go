@@ -9,6 +9,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/guest/kube"
 	"github.com/virtshift/virtshift/internal/guest/nodecerts"
 	"github.com/virtshift/virtshift/internal/guest/watch"
 	"github.com/virtshift/virtshift/internal/host"
@@ -69,6 +70,14 @@ func (w waiter) withAPI(ctx context.Context, state *record.State, more func(cont
 	if err := api.Reachable(ctx); err != nil {
 		return err
 	}
+	grace := kube.ForbiddenGrace
+	if !state.Bootstrapped() {
+		grace = kube.ForbiddenGraceInBootstrap
+	}
+	return api.Client.WhilePermitted(ctx, grace, func(ctx context.Context) error { return whileApproving(ctx, api, more) })
+}
+
+func whileApproving(ctx context.Context, api watch.API, more func(context.Context, watch.API) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	approver := api.Approve(ctx)
 	defer approver.Wait()

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/virtshift/virtshift/internal/guest/kube"
 	"github.com/virtshift/virtshift/internal/workflow/project"
 )
 
@@ -25,7 +26,12 @@ func checkAnswersOnly(p *project.Project) error {
 	if p.Assets == nil {
 		return errors.New("it has no Ignition files")
 	}
-	config, err := clientcmd.Load(p.Assets.Kubeconfig)
+	// Only what travels is checked, so a login through a program does not prevent an export.
+	kubeconfig, err := kube.WithoutLogins(p.Assets.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	config, err := clientcmd.Load(kubeconfig)
 	if err != nil {
 		return errors.New("its kubeconfig cannot be parsed") // The parser's error may quote a key.
 	}

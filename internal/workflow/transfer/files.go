@@ -18,6 +18,7 @@ import (
 	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/base/userfile"
 	"github.com/virtshift/virtshift/internal/guest/addons"
+	"github.com/virtshift/virtshift/internal/guest/kube"
 	"github.com/virtshift/virtshift/internal/workflow/project"
 )
 
@@ -68,8 +69,24 @@ func collectFiles(p *project.Project) (files, error) {
 			return nil, err
 		}
 	}
+	if err := collected.removeLogins(); err != nil {
+		return nil, err
+	}
 	collected[project.SettingsFile], err = cluster.PortableSettings(cluster.File{Data: collected[project.SettingsFile]}, apply)
 	return collected, err
+}
+
+// removeLogins takes the tokens and contexts that `oc login` has added out of the kubeconfig.
+func (f files) removeLogins() (err error) {
+	for _, name := range []string{"auth/kubeconfig", "assets/auth/kubeconfig"} {
+		if f[name] == nil {
+			continue
+		}
+		if f[name], err = kube.WithoutLogins(f[name]); err != nil {
+			return fmt.Errorf("removing the logins from %s: %w", name, err)
+		}
+	}
+	return nil
 }
 
 func (f files) names() []string { return slices.Sorted(maps.Keys(f)) }

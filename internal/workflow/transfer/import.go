@@ -93,6 +93,10 @@ func (f *File) unpackProject(added *unpacked, to Destination, uri string) (*proj
 		return nil, err
 	}
 	f.files[project.SettingsFile] = fmt.Appendf(f.files[project.SettingsFile], "uri: %q\nstoragePath: %q\n", uri, storagePath)
+	// Earlier releases exported the kubeconfig with its logins.
+	if err := f.files.removeLogins(); err != nil {
+		return nil, err
+	}
 	if err := added.unpack(to.Dir, f.files); err != nil {
 		return nil, err
 	}
