@@ -44,11 +44,21 @@ func lifeOfTinyGuests(h *testHost, dir string, between func()) {
 	step(two, "up", "--wait-for", "started")
 	h.eventually("the firmware's banner", func() bool { return strings.Contains(h.consoleLog("master-0"), "SeaBIOS") })
 	h.must("preflight", "--dir", dir, "--only", "host-dns").expect(0, "resolves api and *.apps")
+	stopAndStart := func() {
+		h.t.Helper()
+		h.must("stop", "--timeout", "0", "--dir", dir)
+		step(two, "start")
+	}
 	step(two, "snapshot", "save", "older")
+	stopAndStart()
 	step(three, "scale", "--workers", "1")
 	step(three, "snapshot", "save", "newer")
 	step(two, "snapshot", "restore", "older", "--yes")
+	stopAndStart()
 	step(two, "snapshot", "save", "branch")
+	h.must("stop", "--timeout", "0", "--dir", dir)
+	h.storePartialChain("demo-master-0")
+	step(two, "start")
 	expectNoWarning(h.must("snapshot", "delete", "branch", "--dir", dir))
 	h.must("snapshot", "delete", "newer", "--dir", dir)
 	h.t.Log(h.must("snapshot", "delete", "older", "--dir", dir)) // AppArmor leaves this merge to stop.

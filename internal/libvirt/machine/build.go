@@ -72,7 +72,8 @@ func (p *Pool) Build(ctx context.Context, rec *record.State, node cluster.Node, 
 	case machine.Refit:
 		return Redefine(ctx, p.libvirt, rec, node, machine.Storage, nil)
 	}
-	return nil
+	// An interrupted save, or a save by an earlier release, may have left backing chains in the definition.
+	return dropBackingChains(ctx, p.libvirt, rec, node)
 }
 
 // fitDisks makes the extra disks that a node lacks, and grows those that are too small.

@@ -59,3 +59,24 @@ func DisksInUse(ctx context.Context, libvirt Domains, rec *record.State, node cl
 	inUse.Disk, inUse.ExtraDisks = volumes[0], volumes[1:]
 	return inUse, AttachedDisks(domain), nil
 }
+
+// dropBackingChains removes the backing chains of the cluster's disks from a node's stored definition, so that
+// libvirt reads each chain from the overlays' headers at the next boot. A snapshot of a running domain leaves
+// only the top of the chain in the definition, and AppArmor then denies QEMU the files below it.
+func dropBackingChains(ctx context.Context, libvirt Domains, rec *record.State, node cluster.Node) error {
+	definition, err := libvirt.DomainDefinition(ctx, rec.Domain(node.Name))
+	if err != nil {
+		return err
+	}
+	changed := false
+	for i, disk := range definition.Devices.Disks {
+		if disk.BackingStore != nil && isOurs(disk) && slices.Contains(rec.Volumes, path.Base(DiskPath(disk))) {
+			definition.Devices.Disks[i].BackingStore = nil
+			changed = true
+		}
+	}
+	if !changed {
+		return nil
+	}
+	return libvirt.DefineDomain(ctx, definition)
+}

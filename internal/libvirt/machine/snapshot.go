@@ -112,9 +112,13 @@ func (p *Pool) Save(ctx context.Context, rec *record.State, layer Layer) (saved 
 		Memory: &libvirtxml.DomainSnapshotMemory{Snapshot: "external", File: rec.Path(layer.Memory)},
 		Disks:  &libvirtxml.DomainSnapshotDisks{Disks: disks},
 	})
-	if err == nil {
-		saved.MemoryBytes, err = p.libvirt.VolumeLength(ctx, rec.Volume(layer.Memory))
+	if err != nil {
+		return saved, err
 	}
+	if err := dropBackingChains(ctx, p.libvirt, rec, layer.Node); err != nil {
+		return saved, err
+	}
+	saved.MemoryBytes, err = p.libvirt.VolumeLength(ctx, rec.Volume(layer.Memory))
 	return saved, err
 }
 
