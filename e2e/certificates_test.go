@@ -36,7 +36,7 @@ func TestExpiredCertificatesHeal(t *testing.T) {
 
 	for _, command := range [][]string{{"start"}, {"snapshot", "restore", "clean", "--yes"}} {
 		began := time.Now()
-		run := c.mustBeReady(command...).expect(0, "those last seen expired at", "recovery kubeconfig")
+		run := c.mustBeReady(command...).expect(0, "certificates expired at", "recovery kubeconfig")
 		t.Log(command, "took", time.Since(began))
 		for _, node := range []string{"master-0", "worker-0"} {
 			for _, kind := range []string{"client", "serving"} {

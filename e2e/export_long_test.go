@@ -62,7 +62,7 @@ func TestALabClusterTravels(t *testing.T) {
 		t.Log("the certificates expired before the first import was over")
 	}
 	h.eventually("the certificates to expire", func() bool { return time.Now().After(expiry) })
-	importAndCheck("those last seen expired at")
+	importAndCheck("certificates expired at")
 
 	t.Log("the renewed snapshot outlives the first certificates")
 	if restore := c.mustBeReady("snapshot", "restore", "lasting", "--yes"); strings.Contains(restore.Stdout, "approved") {

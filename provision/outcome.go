@@ -27,6 +27,9 @@ type Outcome struct {
 	Kubeconfig string
 	// ConsoleURL is set at cluster.StageCluster, if the cluster has a console.
 	ConsoleURL string
+	// Healed says that RestoreSnapshot had to wait for the cluster to recover from the snapshot's age.
+	// Saving the snapshot again, with SaveOptions.Replace, spares the next restore that wait.
+	Healed bool
 	// Findings has causes first.
 	Findings []cluster.Finding
 	// Bundle is the path of the one that UpOptions.BundleOnFailure asked for.

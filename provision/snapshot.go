@@ -2,10 +2,10 @@ package provision
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/workflow/health"
 	"github.com/virtshift/virtshift/internal/workflow/hostcheck"
 	"github.com/virtshift/virtshift/internal/workflow/project"
@@ -26,7 +26,7 @@ type Snapshot struct {
 	Bytes int64 `json:"bytes"`
 	// CertificatesExpire is the time after which a restore must first have them renewed.
 	CertificatesExpire time.Time `json:"certificatesExpire,omitzero"`
-	// Outdated says that the files in the cluster's directory have changed since it was saved.
+	// Outdated says that the files in the cluster's directory differ from those that up had applied when it was saved.
 	Outdated bool `json:"outdated"`
 }
 
@@ -39,11 +39,10 @@ func Snapshots(ctx context.Context, options Options) ([]Snapshot, error) {
 			return nil, err
 		}
 		for i, stored := range c.State.Snapshots {
-			entry := Snapshot{Name: stored.Name, Created: stored.Created, Bytes: sizes[i], CertificatesExpire: health.SnapshotExpiry(c.State, stored)}
+			entry := Snapshot{Name: stored.Name, Created: stored.Created, Memory: snapshot.HasMemory(stored), Bytes: sizes[i], CertificatesExpire: health.SnapshotExpiry(c.State, stored)}
 			entry.Outdated = digest != "" && stored.ConfigDigest != "" && digest != stored.ConfigDigest
 			for _, node := range stored.Nodes {
 				entry.Nodes = append(entry.Nodes, node.Name)
-				entry.Memory = entry.Memory || node.Memory != ""
 			}
 			snapshots = append(snapshots, entry)
 		}
@@ -60,6 +59,8 @@ func SaveSnapshot(ctx context.Context, options Options, name string, timeout tim
 
 // SaveOptions adjust SaveSnapshotWith.
 type SaveOptions struct {
+	// Replace lets the new snapshot take the place of an existing snapshot of that name. At every moment, one of the two is whole.
+	Replace bool
 	// Force saves though a node has an attached disk, which a snapshot cannot cover.
 	Force bool
 	// Timeout bounds the whole call. Zero means DefaultTimeout.
@@ -67,6 +68,9 @@ type SaveOptions struct {
 	// RenewCertificates first has a ready cluster replace those that would expire within three weeks.
 	RenewCertificates bool
 }
+
+// ErrNoLogin says that certificates could not be renewed because a node refused our SSH key. Nothing has been changed.
+var ErrNoLogin = readiness.ErrNoLogin
 
 // SaveSnapshotWith is SaveSnapshot with options.
 func SaveSnapshotWith(ctx context.Context, options Options, name string, save SaveOptions) (Outcome, error) {
@@ -77,17 +81,17 @@ func SaveSnapshotWith(ctx context.Context, options Options, name string, save Sa
 		if err := recovery.Settle(ctx, l.Cluster, recovery.Save); err != nil {
 			return Outcome{}, err
 		}
+		request := snapshot.Request{Name: name, Replace: save.Replace, Force: save.Force, FilesDigest: project.Digest(l.Files.Dir)}
 		if save.RenewCertificates {
-			_, err := snapshot.CheckSavable(ctx, l.Cluster, name, save.Force)
-			if err == nil {
-				err = readiness.RenewCertificates(ctx, l)
+			if _, err := snapshot.CheckSavable(ctx, l.Cluster, request); err != nil {
+				return Outcome{}, err
 			}
-			if err != nil {
+			if err := readiness.RenewCertificates(ctx, l); err != nil {
 				return Outcome{}, err
 			}
 		}
 		wasReady := readiness.LooksReady(ctx, l.View())
-		running, err := snapshot.Save(ctx, l.Cluster, record.Snapshot{Name: name, ConfigDigest: project.Digest(l.Files.Dir)}, save.Force)
+		running, err := snapshot.Save(ctx, l.Cluster, request)
 		switch {
 		case err != nil:
 			return Outcome{}, err
@@ -123,6 +127,10 @@ func RestoreSnapshot(ctx context.Context, options Options, name string, restore 
 		if err := hostcheck.BeforeStart(ctx, l, snapshot.Nodes(saved), restore.Force); err != nil {
 			return Outcome{}, err
 		}
+		slow := snapshot.WhySlow(l.Record.State(), saved, time.Now())
+		if slow != "" {
+			l.Events.Progressf(cluster.StepNote, "snapshot", "", "restoring %s will be slow: %s", name, slow)
+		}
 		if restore.Confirm != nil {
 			if err := restore.Confirm(l.Record.State().Plan.Name); err != nil {
 				return Outcome{}, err
@@ -134,9 +142,27 @@ func RestoreSnapshot(ctx context.Context, options Options, name string, restore 
 		if err := snapshot.Restore(ctx, l.Cluster, name); err != nil {
 			return explain(l.View(), err)
 		}
-		return resume(ctx, l, l.Record.State().Stage)
+		outcome, err := resume(ctx, l, l.Record.State().Stage)
+		outcome.Healed = slow != "" && outcome.Stage == cluster.StageCluster
+		if outcome.Healed {
+			adviseSavingAgain(l, name)
+		}
+		return outcome, err
 	})
 }
+
+// adviseSavingAgain says how to keep the work that a slow restore has done.
+func adviseSavingAgain(l *target.Locked, name string) {
+	state := l.Record.State()
+	command := fmt.Sprintf("virtshift snapshot save %s %s --replace", state.Plan.Name, name)
+	if time.Until(health.Expiry(state)) < RenewWithin {
+		command += " --renew-certificates"
+	}
+	l.Events.Progressf(cluster.StepNote, "snapshot", "", "to make the next restore quick, run `%s` before you change the cluster", command)
+}
+
+// RenewWithin is how close to their end a cluster's certificates are worth renewing before a save.
+const RenewWithin = 7 * 24 * time.Hour
 
 // DeleteSnapshot removes a snapshot and gives its space back, while the nodes go on running.
 func DeleteSnapshot(ctx context.Context, options Options, name string) error {

@@ -10,6 +10,7 @@ import (
 	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/guest/addons"
 	"github.com/virtshift/virtshift/internal/host"
+	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/workflow/converge"
 	"github.com/virtshift/virtshift/internal/workflow/extras"
 	"github.com/virtshift/virtshift/internal/workflow/hostcheck"
@@ -52,6 +53,8 @@ func bringUp(ctx context.Context, options Options, up UpOptions) (Outcome, error
 		if err != nil {
 			return Outcome{}, err
 		}
+		// The files may be edited while the cluster installs.
+		digest := project.Digest(request.Project.Dir)
 		conn, err := target.Connect(ctx, request.Project.Spec.URI)
 		if err != nil {
 			return Outcome{}, hostcheck.ExplainNoLibvirt(ctx, request.Project, request.Checks(), options.Events, err)
@@ -74,6 +77,12 @@ func bringUp(ctx context.Context, options Options, up UpOptions) (Outcome, error
 		result, err := readiness.AfterStart(ctx, l, request.Stage)
 		if err == nil && request.Stage == cluster.StageCluster {
 			err = extras.Converge(ctx, l, request.Project.Spec.Addons, request.Manifests)
+		}
+		if err == nil {
+			err = l.Record.Update(ctx, func(state *record.State) error {
+				state.ConfigDigest = digest
+				return nil
+			})
 		}
 		return outcomeOf(l.View(), request.Stage, result, err)
 	})

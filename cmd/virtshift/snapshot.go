@@ -31,6 +31,7 @@ func newSnapshotSave(a *app) *cobra.Command {
 			return a.conclude(provision.SaveSnapshotWith(command.Context(), a.options(), last(args), save))
 		},
 	}
+	command.Flags().BoolVar(&save.Replace, "replace", false, "take the place of an existing snapshot of this name, which stays until the new snapshot is whole")
 	renewFlag(command, &save.RenewCertificates)
 	command.Flags().BoolVar(&save.Force, "force", false, "save even if a node has an attached disk, which the snapshot leaves out")
 	timeoutFlag(command, &save.Timeout)
@@ -43,7 +44,7 @@ func newSnapshotRestore(a *app) *cobra.Command {
 	command := &cobra.Command{
 		Use: "restore [NAME] SNAP", Args: a.takesNameAnd("the snapshot's name"), ValidArgsFunction: a.afterName(a.completeSnapshots),
 		Short:       "Discard the present state, and return to a snapshot",
-		Long:        "Returns to a snapshot's nodes, DNS records, disks and memory, and sets the nodes'\nclocks. The snapshot stays, and can be restored again.",
+		Long:        "Returns to a snapshot's nodes, DNS records, disks and memory, and sets the nodes'\nclocks. The snapshot stays, and can be restored again. A snapshot that is more than\nan hour old takes minutes, since pods whose credentials have aged must restart.",
 		Example:     "  virtshift snapshot restore clean --yes",
 		Annotations: streaming("run the same `virtshift snapshot restore` to finish"),
 		RunE: func(command *cobra.Command, args []string) error {

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	appsv1 "k8s.io/api/apps/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,8 @@ import (
 var (
 	Nodes          = resource[corev1.Node]("", "v1", "nodes")
 	Pods           = resource[corev1.Pod]("", "v1", "pods")
+	Events         = resource[corev1.Event]("", "v1", "events")
+	DaemonSets     = resource[appsv1.DaemonSet]("apps", "v1", "daemonsets")
 	ConfigMaps     = resource[corev1.ConfigMap]("", "v1", "configmaps")
 	NodeLeases     = resource[coordinationv1.Lease]("coordination.k8s.io", "v1", "leases").In(corev1.NamespaceNodeLease)
 	Secrets        = resource[corev1.Secret]("", "v1", "secrets")

@@ -52,7 +52,7 @@ func (r Resource[T]) Mirror(ctx context.Context, c *Client, changed chan<- struc
 	}
 	go func() {
 		_ = poll.Until(ctx, relistInterval, func() (bool, error) {
-			err := r.Using(c, func(api dynamic.ResourceInterface) error { return m.follow(ctx, api, r.Fields, update) })
+			err := r.Using(c, func(api dynamic.ResourceInterface) error { return m.follow(ctx, api, r.selectors, update) })
 			if err != nil && ctx.Err() == nil {
 				update(func() { m.objects, m.err = nil, err })
 			}
@@ -73,17 +73,18 @@ func (m *Mirror[T]) Objects() ([]T, error) {
 	return objects, m.err
 }
 
-func (m *Mirror[T]) follow(ctx context.Context, api dynamic.ResourceInterface, fields string, update func(func())) error {
+func (m *Mirror[T]) follow(ctx context.Context, api dynamic.ResourceInterface, selectors metav1.ListOptions, update func(func())) error {
 	listCtx, cancel := context.WithTimeout(ctx, listTimeout)
 	objects := map[string]T{}
-	version, err := listPages(listCtx, api, fields, func(key string, object T) { objects[key] = object })
+	version, err := listPages(listCtx, api, selectors, func(key string, object T) { objects[key] = object })
 	cancel()
 	if err != nil {
 		return err
 	}
 	update(func() { m.objects, m.err = objects, nil })
 
-	watcher, err := api.Watch(ctx, metav1.ListOptions{FieldSelector: fields, ResourceVersion: version, TimeoutSeconds: new(watchSeconds)})
+	selectors.ResourceVersion, selectors.TimeoutSeconds = version, new(watchSeconds)
+	watcher, err := api.Watch(ctx, selectors)
 	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
 		return nil
 	}

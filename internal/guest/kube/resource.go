@@ -19,8 +19,8 @@ type Resource[T any] struct {
 	schema.GroupVersionResource
 	// Namespace is empty for all namespaces, and for kinds that have none.
 	Namespace string
-	// Fields is a field selector for lists and watches.
-	Fields string
+	// selectors has the field and label selectors for lists, watches and DeleteAll.
+	selectors metav1.ListOptions
 	// OldVersion is what releases that lack Version serve instead.
 	OldVersion string
 }
@@ -33,7 +33,13 @@ func (r Resource[T]) In(namespace string) Resource[T] {
 
 // Where limits a resource's lists and watches by a field selector.
 func (r Resource[T]) Where(fields string) Resource[T] {
-	r.Fields = fields
+	r.selectors.FieldSelector = fields
+	return r
+}
+
+// Labelled limits a resource's lists and watches by a label selector.
+func (r Resource[T]) Labelled(labels string) Resource[T] {
+	r.selectors.LabelSelector = labels
 	return r
 }
 
@@ -63,14 +69,14 @@ func (r Resource[T]) Get(ctx context.Context, c *Client, name string) (object T,
 // List reads every object.
 func (r Resource[T]) List(ctx context.Context, c *Client) (objects []T, err error) {
 	err = r.Using(c, func(api dynamic.ResourceInterface) error {
-		_, err := listPages(ctx, api, r.Fields, func(_ string, object T) { objects = append(objects, object) })
+		_, err := listPages(ctx, api, r.selectors, func(_ string, object T) { objects = append(objects, object) })
 		return err
 	})
 	return objects, err
 }
 
 // listPages reads in pages because the untyped form of a thousand pods is tens of megabytes.
-func listPages[T any](ctx context.Context, api dynamic.ResourceInterface, fields string, add func(key string, object T)) (string, error) {
+func listPages[T any](ctx context.Context, api dynamic.ResourceInterface, selectors metav1.ListOptions, add func(key string, object T)) (string, error) {
 	var resourceVersion string
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		page, err := api.List(ctx, options)
@@ -80,7 +86,7 @@ func listPages[T any](ctx context.Context, api dynamic.ResourceInterface, fields
 		return page, err
 	})
 	pages.PageSize, pages.PageBufferSize = 50, 0
-	err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: fields}, func(item runtime.Object) error {
+	err := pages.EachListItem(ctx, selectors, func(item runtime.Object) error {
 		raw := item.(*unstructured.Unstructured)
 		object, err := decode[T](raw)
 		if err == nil {

@@ -22,6 +22,30 @@ const fieldManager = "virtshift"
 // ErrNotServed says that the API does not have a kind, or not yet.
 var ErrNotServed = errors.New("the cluster does not serve")
 
+// Create makes a new object, and returns it as the server has stored it.
+func (r Resource[T]) Create(ctx context.Context, c *Client, object *T) (created T, err error) {
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return created, err
+	}
+	err = r.Using(c, func(api dynamic.ResourceInterface) error {
+		raw, err := api.Create(ctx, &unstructured.Unstructured{Object: fields}, metav1.CreateOptions{FieldManager: fieldManager})
+		if err != nil {
+			return err
+		}
+		created, err = decode[T](raw)
+		return err
+	})
+	return created, err
+}
+
+// DeleteAll removes every object that the resource's selectors match.
+func (r Resource[T]) DeleteAll(ctx context.Context, c *Client) error {
+	return r.Using(c, func(api dynamic.ResourceInterface) error {
+		return api.DeleteCollection(ctx, metav1.DeleteOptions{}, r.selectors)
+	})
+}
+
 // Apply writes an object by server-side apply, and takes over fields that others have set.
 func (r Resource[T]) Apply(ctx context.Context, c *Client, object *T) (changed bool, err error) {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)

@@ -25,8 +25,9 @@ const (
 	notAfter = "auth.openshift.io/certificate-not-after"
 )
 
-// apiServerNamespaces hold the aggregator's signer and the API servers' own certificates.
-var apiServerNamespaces = []string{"openshift-kube-apiserver-operator", "openshift-kube-apiserver"}
+// apiServerNamespaces hold the aggregator's signer, the API servers' own certificates, and those
+// with which the controller manager and the scheduler log in.
+var apiServerNamespaces = []string{"openshift-kube-apiserver-operator", "openshift-kube-apiserver", "openshift-config-managed"}
 
 func endsSoon(c *x509.Certificate) bool { return time.Until(c.NotAfter) < Lasting }
 

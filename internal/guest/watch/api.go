@@ -27,6 +27,8 @@ type API struct {
 	PoweredOn map[string]time.Time
 	// Resumed has the nodes that have gone on from a pause since the cluster was last ready.
 	Resumed map[string]bool
+	// Unverified has the nodes on which a new pod must start before the cluster counts as ready.
+	Unverified map[string]bool
 	// SteadyFor is how long operators must have stopped progressing.
 	SteadyFor time.Duration
 	// Dial connects from the libvirt host, and Routers gives the addresses behind a route's name.

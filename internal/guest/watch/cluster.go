@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
@@ -13,7 +14,8 @@ import (
 )
 
 // Cluster waits until, at one moment, every planned node is alive and Ready, the
-// operators, the machine config pools and the cluster version have settled, and a route answers.
+// operators, the machine config pools and the cluster version have settled, a route answers,
+// and a new pod has started on each unverified node.
 func (a API) Cluster(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -29,12 +31,15 @@ func (a API) Cluster(ctx context.Context) error {
 			})
 		},
 	}
-	return await(ctx, a.Events, changed, append(conditions,
-		condition{name: "operators", hint: clusterHint, observe: describing(kube.ClusterOperators.Mirror(ctx, a.Client, changed), operators.settled)},
+	pods, removeTestPods := a.podConditions(ctx)
+	defer removeTestPods()
+	conditions = append(conditions,
+		condition{name: "operators", hint: clusterHint, observe: operators.observing(kube.ClusterOperators.Mirror(ctx, a.Client, changed))},
 		condition{name: "pools", hint: clusterHint, observe: describing(kube.MachineConfigPools.Mirror(ctx, a.Client, changed), poolsSettled)},
 		condition{name: "version", hint: clusterHint, observe: describing(kube.ClusterVersions.Mirror(ctx, a.Client, changed), versionSettled)},
 		condition{name: "route", hint: routeHint, last: true, observe: func() (bool, string) { return a.routeAnswers(ctx) }},
-	)...)
+	)
+	return await(ctx, a.Events, changed, append(conditions, pods...)...)
 }
 
 // Nodes is the part of Cluster that can hold while a node outside the plan is off.
@@ -43,7 +48,19 @@ func (a API) Nodes(ctx context.Context) error {
 	defer cancel()
 	changed := make(chan struct{}, 1)
 	conditions, _ := a.nodeConditions(ctx, changed)
-	return await(ctx, a.Events, changed, conditions...)
+	pods, removeTestPods := a.podConditions(ctx)
+	defer removeTestPods()
+	return await(ctx, a.Events, changed, append(conditions, pods...)...)
+}
+
+// observing judges the operators of a mirror. The time that they must stay settled starts again whenever the API has been away.
+func (j *operatorJudge) observing(operators *kube.Mirror[kube.Operator]) func() (bool, string) {
+	return func() (bool, string) {
+		if _, err := operators.Objects(); err != nil {
+			j.calmSince = time.Time{}
+		}
+		return describing(operators, j.settled)()
+	}
 }
 
 func (a API) nodeConditions(ctx context.Context, changed chan<- struct{}) (conditions []condition, judges []*nodeJudge) {

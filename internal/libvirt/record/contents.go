@@ -9,8 +9,29 @@ type Contents struct {
 	Running Release
 	// CertificatesExpire is the first expiry that was last seen on the nodes, if any was.
 	CertificatesExpire time.Time
+	// ConfigDigest is the digest of the directory's files that up last applied. It is empty if that is not known.
+	ConfigDigest string
 	// Paused is the total time for which the nodes' timers have stood still, since the nodes booted or were last healed.
 	Paused time.Duration
 	// Stale says that pauses have left pods with credentials that they will not renew in time. The next wait restarts those pods.
 	Stale bool
+}
+
+const (
+	// longPause is the life of a service account's login to the internal registry.
+	longPause = time.Hour
+	// longPauses is a little under the 2.4 hours that Multus leaves between renewing its certificate and the certificate's end.
+	longPauses = 2 * time.Hour
+	// pruneDelay is how long after a signer's end OpenShift's operators have surely begun to replace it.
+	pruneDelay = 2 * time.Minute
+)
+
+// AfterPause returns the contents as they are once the nodes have been paused from one time to
+// another. signersExpire is the end of the install's signers, at which the API servers restart.
+func (c Contents) AfterPause(from, to, signersExpire time.Time) Contents {
+	pause := max(to.Sub(from), 0)
+	c.Paused += pause
+	signersExpired := to.After(signersExpire) && from.Before(signersExpire.Add(pruneDelay))
+	c.Stale = c.Stale || pause >= longPause || c.Paused >= longPauses || signersExpired
+	return c
 }

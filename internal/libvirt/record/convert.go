@@ -62,13 +62,14 @@ func (s storedState) load() *State {
 }
 
 func storeContents(c Contents) storedContents {
-	return storedContents{Version: c.Running.Version, RunningImage: c.Running.Image, Paused: c.Paused, Stale: c.Stale}
+	return storedContents{Version: c.Running.Version, RunningImage: c.Running.Image, ConfigDigest: c.ConfigDigest, Paused: c.Paused, Stale: c.Stale}
 }
 
 func (c storedContents) contents(certificatesExpire time.Time) Contents {
 	return Contents{
 		Running:            Release{Version: c.Version, Image: c.RunningImage},
 		CertificatesExpire: certificatesExpire,
+		ConfigDigest:       c.ConfigDigest,
 		Paused:             c.Paused,
 		Stale:              c.Stale,
 	}
@@ -117,13 +118,13 @@ func (m storedMachine) load() Machine {
 func storeSnapshot(s Snapshot) storedSnapshot {
 	return storedSnapshot{s.Name, s.Created, string(s.Reached), each(s.Nodes, func(n SnapshotNode) storedSnapshotNode {
 		return storedSnapshotNode{storeNode(n.Node), storedStorage(n.Storage), n.Memory, n.MemoryBytes}
-	}), s.CertificatesExpire, s.ConfigDigest, storeContents(s.Contents)}
+	}), s.CertificatesExpire, storeContents(s.Contents)}
 }
 
 func (s storedSnapshot) load() Snapshot {
 	return Snapshot{s.Name, s.Created, cluster.Stage(s.Reached), each(s.Nodes, func(n storedSnapshotNode) SnapshotNode {
 		return SnapshotNode{n.load(), Storage(n.storedStorage), n.Memory, n.MemoryBytes}
-	}), s.contents(s.CertificatesExpire), s.ConfigDigest}
+	}), s.contents(s.CertificatesExpire)}
 }
 
 func each[From, To any](items []From, convert func(From) To) (converted []To) {

@@ -159,8 +159,6 @@ type Snapshot struct {
 	Reached cluster.Stage
 	Nodes   []SnapshotNode
 	Contents
-	// ConfigDigest is that of the directory's files at that moment, or empty.
-	ConfigDigest string
 }
 
 // SnapshotNode is one node of a Snapshot.

@@ -61,6 +61,7 @@ type storedState struct {
 type storedContents struct {
 	Version      string        `json:"version,omitempty" format:"1"`
 	RunningImage string        `json:"runningImage,omitempty" format:"1"`
+	ConfigDigest string        `json:"configDigest,omitempty" format:"1"`
 	Paused       time.Duration `json:"paused,omitempty" format:"1"`
 	Stale        bool          `json:"stale,omitempty" format:"1"`
 }
@@ -181,8 +182,6 @@ type storedSnapshot struct {
 	Nodes   []storedSnapshotNode `json:"nodes"`
 	// Without this, the date is estimated.
 	CertificatesExpire time.Time `json:"certificatesExpire,omitzero" format:"1"`
-	// Without this, the snapshot is taken to match the files.
-	ConfigDigest string `json:"configDigest,omitempty" format:"1"`
 	storedContents
 }
 

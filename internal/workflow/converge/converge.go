@@ -43,9 +43,10 @@ type Members interface {
 	// Configurer returns a function that makes nodes' Ignition configs, and may be called for several at once.
 	Configurer(context.Context, *record.State) func(cluster.Node) ([]byte, error)
 	Drain(ctx context.Context, state *record.State, workers []cluster.Node, force bool) error
-	// Forget and CatchUp only warn when they fail.
+	// Forget only warns when it fails.
 	Forget(ctx context.Context, state *record.State, removed []cluster.Node)
-	CatchUp(ctx context.Context, state *record.State, resumed []cluster.Node)
+	// CatchUp sets the clocks of resumed nodes, and returns the longest pause that they showed. It only warns when it fails.
+	CatchUp(ctx context.Context, state *record.State, resumed []cluster.Node) time.Duration
 	// FreeMemory has the running nodes give their page caches back to the host, as far as they can.
 	FreeMemory(context.Context, *record.State)
 	// CertificatesExpire asks the nodes, and is zero unless all of them answer.

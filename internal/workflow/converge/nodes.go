@@ -79,6 +79,10 @@ func resumes(n machine.Status) bool {
 func startNodes(ctx context.Context, c Cluster, nodes []machine.Status) error {
 	before := c.Record.State()
 	err := c.Record.Update(ctx, func(state *record.State) error {
+		// A boot starts every timer afresh.
+		if len(nodes) == len(state.Plan.Nodes) && !slices.ContainsFunc(nodes, resumes) {
+			state.Paused, state.Stale, state.PausedSince = 0, false, time.Time{}
+		}
 		for _, n := range nodes {
 			entry := state.Machines[n.Name]
 			if !resumes(n) {

@@ -3,6 +3,7 @@ package converge
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
@@ -15,8 +16,14 @@ func CatchUp(ctx context.Context, c Cluster) error {
 	if len(behind) == 0 {
 		return nil
 	}
-	c.Members.CatchUp(ctx, state, behind)
+	pause := c.Members.CatchUp(ctx, state, behind)
 	return c.Record.Update(ctx, func(state *record.State) error {
+		now := time.Now()
+		// The clocks show no pause if a command that was killed has set them already, or if they could not be read.
+		if !state.PausedSince.IsZero() {
+			pause = max(pause, now.Sub(state.PausedSince))
+		}
+		state.Contents, state.PausedSince = state.AfterPause(now.Add(-pause), now, state.AssetsExpire), time.Time{}
 		for _, node := range behind {
 			entry := state.Machines[node.Name]
 			entry.ClockBehind = false

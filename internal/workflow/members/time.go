@@ -16,10 +16,10 @@ import (
 
 // CatchUp implements converge.Members: it sets the clocks of nodes that have
 // been paused, and restarts the kubelets that would miss a renewal because of that.
-func (m Members) CatchUp(ctx context.Context, state *record.State, nodes []cluster.Node) {
+func (m Members) CatchUp(ctx context.Context, state *record.State, nodes []cluster.Node) (longest time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	_ = parallel.Each(nodes, func(node cluster.Node) error {
+	pauses, _ := parallel.Map(nodes, func(node cluster.Node) (time.Duration, error) {
 		warn := func(step, message string, err error) {
 			if !errors.Is(ctx.Err(), context.Canceled) {
 				m.Events.Progressf(cluster.StepWarning, step, node.Name, "%s: %v", message, err)
@@ -40,8 +40,12 @@ func (m Members) CatchUp(ctx context.Context, state *record.State, nodes []clust
 				m.Events.Progressf(cluster.StepNote, "certificates", node.Name, "restarted its kubelet, whose timer for renewing them stood still for %s", pause)
 			}
 		}
-		return nil
+		return pause, nil
 	})
+	for _, pause := range pauses {
+		longest = max(longest, pause)
+	}
+	return longest
 }
 
 // CertificatesExpire implements converge.Members.

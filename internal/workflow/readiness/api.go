@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/miekg/dns"
@@ -19,8 +20,12 @@ import (
 	"github.com/virtshift/virtshift/internal/workflow/target"
 )
 
-// steadyAfterPause is short because no pod has had to start: the operators run on, and need only the time to look.
-const steadyAfterPause = 2 * time.Second
+const (
+	// steadyAfterPause is short because no pod has had to start: the operators run on, and need only the time to look.
+	steadyAfterPause = 2 * time.Second
+	// steadyAfterExpiry outlasts the minute in which the operators drop an expired signer, which restarts the API servers.
+	steadyAfterExpiry = 90 * time.Second
+)
 
 // API is the way to watch a cluster as a record has it. The caller closes its client.
 func API(c *target.Cluster, state *record.State, events cluster.Sink) (watch.API, error) {
@@ -29,16 +34,15 @@ func API(c *target.Cluster, state *record.State, events cluster.Sink) (watch.API
 		return watch.API{}, err
 	}
 	api := watch.API{
-		Client: client, Plan: state.Plan, Events: events, PoweredOn: map[string]time.Time{}, Resumed: map[string]bool{}, SteadyFor: watch.InstallerSteadyFor,
+		Client: client, Plan: state.Plan, Events: events, PoweredOn: map[string]time.Time{}, Resumed: map[string]bool{},
+		Unverified: map[string]bool{}, SteadyFor: steadyFor(state),
 		Dial: c.Host.Dial, Routers: func(ctx context.Context, name string) ([]netip.Addr, error) {
 			return routers(ctx, c.Host, state.Plan, name)
 		},
 	}
 	for name, machine := range state.Machines {
 		api.PoweredOn[name], api.Resumed[name] = machine.Started, !machine.Resumed.IsZero()
-	}
-	if onlyPaused(state) {
-		api.SteadyFor = steadyAfterPause
+		api.Unverified[name] = state.Stale || !machine.Started.IsZero()
 	}
 	if state.Bootstrapped() {
 		api.Recovery = nodecerts.Cluster{Host: c.Host, Plan: state.Plan, SSHKey: c.Files.SSHKey()}.RecoveryClient
@@ -94,7 +98,22 @@ func renewing(state *record.State) bool {
 	return state.Reached != cluster.StageCluster && !expiry.IsZero() && time.Now().After(expiry)
 }
 
-// onlyPaused reports whether a cluster that was ready has been through nothing but a pause since.
+// steadyFor is how long the operators must stay settled. Once the install's signers have expired, a signer
+// may have done so while the masters were away, and the operators begin to replace it only after their return.
+func steadyFor(state *record.State) time.Duration {
+	mastersWereAway := state.Stale || slices.ContainsFunc(state.Plan.NodesOf(cluster.RoleMaster), func(master cluster.Node) bool {
+		return !state.Machines[master.Name].Started.IsZero()
+	})
+	switch {
+	case onlyPaused(state):
+		return steadyAfterPause
+	case mastersWereAway && !state.AssetsExpire.IsZero() && time.Now().After(state.AssetsExpire):
+		return steadyAfterExpiry
+	}
+	return watch.InstallerSteadyFor
+}
+
+// onlyPaused reports whether a cluster that was ready has been through nothing but a short pause since.
 func onlyPaused(state *record.State) (paused bool) {
 	for _, machine := range state.Machines {
 		if !machine.Started.IsZero() {
@@ -102,7 +121,7 @@ func onlyPaused(state *record.State) (paused bool) {
 		}
 		paused = paused || !machine.Resumed.IsZero()
 	}
-	return paused && !state.CertificatesExpire.IsZero() && !renewing(state)
+	return paused && !state.Stale && !state.CertificatesExpire.IsZero() && !renewing(state)
 }
 
 // routers asks the network's DNS where the user's own option answers for *.apps.

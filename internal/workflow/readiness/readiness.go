@@ -116,6 +116,9 @@ func (w waiter) recordStage(ctx context.Context, result Result) error {
 			}
 			if w.stage == cluster.StageCluster {
 				state.Running.Version, state.ConsoleURL = cmp.Or(result.Version, state.Running.Version), result.ConsoleURL
+				if state.Stale {
+					state.Stale, state.Paused = false, 0
+				}
 				for name, machine := range state.Machines {
 					machine.Started, machine.Resumed = time.Time{}, time.Time{}
 					state.Machines[name] = machine

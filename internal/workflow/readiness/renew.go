@@ -2,6 +2,7 @@ package readiness
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -20,6 +21,9 @@ import (
 )
 
 const certificatesStep = "certificates"
+
+// ErrNoLogin marks a renewal that changed nothing, because a node could not be reached over SSH.
+var ErrNoLogin = errors.New("renewing the kubelets' certificates needs SSH")
 
 // RenewCertificates has a ready cluster replace the install's 24-hour certificates,
 // and reports the first expiry that it then finds. If it is cut short, it can be run again.
@@ -40,7 +44,7 @@ func RenewCertificates(ctx context.Context, l *target.Locked) error {
 		}
 	}
 	if err != nil {
-		return fault.New("renewing the kubelets' certificates needs SSH: %w", err).Remedy("load the cluster's key into ssh-agent, or drop --renew-certificates")
+		return fault.New("%w: %w", ErrNoLogin, err).Remedy("load the cluster's key into ssh-agent, or drop --renew-certificates")
 	}
 	var renewal nodecerts.Renewal
 	w := waiter{Cluster: l.View(), events: l.Events}

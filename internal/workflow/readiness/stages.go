@@ -59,9 +59,16 @@ func (w waiter) passStages(ctx context.Context, state *record.State) (result Res
 		return Result{}, err
 	}
 	if renewing(state) {
-		w.events.Progressf(cluster.StepWorking, "certificates", "", "those last seen expired at %s; the cluster renews its own, and its nodes are approved as they ask, which can take 45 minutes", health.Date(health.Expiry(state)))
+		w.events.Progressf(cluster.StepWorking, "certificates", "",
+			"the cluster's certificates expired at %s; it renews them while its nodes are approved, which can take 45 minutes",
+			health.Date(health.Expiry(state)))
 	}
 	err = w.withAPI(ctx, state, func(ctx context.Context, api watch.API) error {
+		if state.Stale {
+			if err := api.RestartStalePods(ctx); err != nil {
+				return err
+			}
+		}
 		if err := awaitCluster(ctx, api, state); err != nil {
 			return err
 		}

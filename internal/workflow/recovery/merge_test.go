@@ -11,6 +11,7 @@ import (
 	"github.com/virtshift/virtshift/fixtures/memlibvirt"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
+	"github.com/virtshift/virtshift/internal/workflow/snapshot"
 )
 
 func (r rig) masterLayers() (count int) {
@@ -99,4 +100,33 @@ func TestRandomSavesRestoresAndDeletesKeepEveryDisk(t *testing.T) {
 			t.Fatalf("seed %d: with no snapshot left, the files are %v", seed, r.libvirt.Files())
 		}
 	}
+}
+
+func TestAFailedReplaceLeavesTheOldSnapshotOrTheNew(t *testing.T) {
+	t.Parallel()
+	prepare := func(r rig) {
+		r.must(r.up())
+		r.must(r.scale(0))
+		r.writeMasterDisk("old")
+		r.must(r.save("a"))
+		r.writeMasterDisk("new")
+	}
+	replace := func(r rig) error { return r.saveAs(snapshot.Request{Name: "a", Replace: true}) }
+	failCalls(t, 3, prepare, replace, func(r rig, _ memlibvirt.Failure, err error) {
+		r.must(r.start())
+		r.expect("bootstrap, master-0", "new")
+		saved := r.state().Snapshots
+		if len(saved) != 1 {
+			r.Fatalf("%s: the snapshots are %+v", r.point, saved)
+		}
+		// The memory of the first snapshot of a node has this name.
+		want := "new"
+		if saved[0].Nodes[1].Memory == "master-0.memory" && err != nil {
+			want = "old"
+		}
+		r.writeMasterDisk("later")
+		r.must(r.restore("a"))
+		r.expect("bootstrap, master-0", want)
+		r.expectCleanDown()
+	})
 }

@@ -157,6 +157,8 @@ func (r *restore) switchRecord(ctx context.Context) error {
 		state.Resized = nil // The next up works them out again, from the hardware that the snapshot has.
 		state.Restoring, state.Reached = r.snapshot.Name, r.snapshot.Reached
 		state.Contents, state.PausedSince = r.snapshot.Contents, r.snapshot.Created
+		// Nothing is known of the pods in the memory of a cluster that was not ready.
+		state.Stale = state.Stale || r.snapshot.Reached != cluster.StageCluster && state.Stage == cluster.StageCluster
 		state.CertificatesExpire = health.SnapshotExpiry(state, r.snapshot)
 		return nil
 	})

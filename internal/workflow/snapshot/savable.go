@@ -15,10 +15,10 @@ import (
 )
 
 // CheckSavable wants the nodes all running or all off, since etcd members that are saved apart diverge.
-func CheckSavable(ctx context.Context, c converge.Cluster, name string, force bool) (running bool, err error) {
+func CheckSavable(ctx context.Context, c converge.Cluster, request Request) (running bool, err error) {
 	state := c.Record.State()
-	if _, err := Find(state, name); err == nil {
-		return false, fault.Invalid("snapshot %s exists already", name).Remedy("choose another name, or run `virtshift snapshot delete %s`", name)
+	if _, err := Find(state, request.Name); err == nil && !request.Replace {
+		return false, fault.Invalid("snapshot %s exists already", request.Name).Remedy("choose another name, or add --replace")
 	}
 	report, err := health.Inspect(ctx, c.Libvirt, c.Host, state.WithEveryNodeDue())
 	if err != nil {
@@ -33,7 +33,7 @@ func CheckSavable(ctx context.Context, c converge.Cluster, name string, force bo
 			return false, fault.Invalid("the disk of %s has %d layers, and libvirt starts no guest with more; each snapshot adds one", node.Name, machine.MaxChain).Remedy("delete some snapshots")
 		}
 	}
-	return report.Overall == health.Running, CheckDisks(ctx, c, "a snapshot", force)
+	return report.Overall == health.Running, CheckDisks(ctx, c, "a snapshot", request.Force)
 }
 
 // CheckDisks makes sure that a copy of the nodes' own disks has all of their data. what names the copy in messages.

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -15,18 +16,28 @@ import (
 	"github.com/virtshift/virtshift/internal/workflow/converge"
 )
 
+// Request says which snapshot to save.
+type Request struct {
+	Name string
+	// Replace lets the new snapshot take the place of an existing snapshot of that name.
+	Replace bool
+	// Force saves although a node has a disk that a snapshot cannot cover.
+	Force bool
+	// FilesDigest is the digest of the directory's files now. It is used only if the record does not say which files were applied.
+	FilesDigest string
+}
+
 // Save keeps every node at one moment: the memory and disks of a running
-// cluster, which it pauses meanwhile, or the disks of a stopped one. With
-// force it goes ahead though a node has a disk that it cannot cover. Of the snapshot, the caller sets Name and ConfigDigest.
-func Save(ctx context.Context, c converge.Cluster, snapshot record.Snapshot, force bool) (running bool, err error) {
-	name := snapshot.Name
+// cluster, which it pauses meanwhile, or the disks of a stopped one.
+// A snapshot that is replaced stays whole until the record write that commits the new snapshot.
+func Save(ctx context.Context, c converge.Cluster, request Request) (running bool, err error) {
 	// The first release merged nothing, so its clusters may be at libvirt's limit with no snapshot to delete.
 	if state := c.Record.State(); slices.ContainsFunc(state.MachineNames(), func(node string) bool { return machine.ChainLength(state, node) >= machine.MaxChain }) {
 		if err := MergeLayers(ctx, c); err != nil {
 			return false, err
 		}
 	}
-	if running, err = CheckSavable(ctx, c, name, force); err != nil {
+	if running, err = CheckSavable(ctx, c, request); err != nil {
 		return false, err
 	}
 	if err := converge.RecordCertificates(ctx, c); err != nil {
@@ -35,14 +46,15 @@ func Save(ctx context.Context, c converge.Cluster, snapshot record.Snapshot, for
 	if running {
 		c.Members.FreeMemory(ctx, c.Record.State())
 	}
+	replaced := frozenDisk(c.Record.State(), request.Name)
 	err = converge.RetryOnReconnect(ctx, c, func() error {
 		if err := AbandonSave(ctx, c); err != nil {
 			return err
 		}
-		if _, err := Find(c.Record.State(), name); err == nil {
+		if frozenDisk(c.Record.State(), request.Name) != replaced {
 			return nil // The answer to the last write was lost.
 		}
-		return saveNodes(ctx, c, snapshot, running)
+		return saveNodes(ctx, c, request, running)
 	})
 	if converge.CanUndo(ctx, err) {
 		err = errors.Join(err, AbandonSave(ctx, c))
@@ -53,12 +65,24 @@ func Save(ctx context.Context, c converge.Cluster, snapshot record.Snapshot, for
 	if err != nil && running && !hypervisor.Unreachable(err) {
 		err = errors.Join(err, resumeAfterFailure(ctx, c))
 	}
-	return running, err
+	if err != nil || replaced == "" {
+		return running, err
+	}
+	return running, giveSpaceBack(ctx, c)
+}
+
+// frozenDisk returns a volume that tells a snapshot from its replacement. It is empty if there is no such snapshot.
+func frozenDisk(state *record.State, name string) string {
+	snapshot, err := Find(state, name)
+	if err != nil {
+		return ""
+	}
+	return snapshot.Nodes[0].Disk
 }
 
 // saveNodes leaves running nodes paused. The final record write commits the snapshot.
-func saveNodes(ctx context.Context, c converge.Cluster, snapshot record.Snapshot, running bool) error {
-	name := snapshot.Name
+func saveNodes(ctx context.Context, c converge.Cluster, request Request, running bool) error {
+	name := request.Name
 	pool, err := machine.OpenPool(ctx, c.Libvirt, c.Record.State())
 	if err != nil {
 		return err
@@ -82,6 +106,7 @@ func saveNodes(ctx context.Context, c converge.Cluster, snapshot record.Snapshot
 	if err := parallel.Each(layers, func(l machine.Layer) error { return pool.CreateLayer(ctx, state, l) }); err != nil {
 		return err
 	}
+	paused := time.Now().UTC().Truncate(time.Second)
 	if running {
 		if err := parallel.Each(layers, func(l machine.Layer) error { return c.Libvirt.PauseDomain(ctx, state.Domain(l.Name)) }); err != nil {
 			return err
@@ -91,12 +116,15 @@ func saveNodes(ctx context.Context, c converge.Cluster, snapshot record.Snapshot
 	if err != nil {
 		return err
 	}
-	snapshot.Created, snapshot.Reached, snapshot.Contents = time.Now().UTC().Truncate(time.Second), state.Reached, state.Contents
+	snapshot := record.Snapshot{Name: name, Created: paused, Reached: state.Reached, Nodes: saved, Contents: state.Contents}
+	snapshot.ConfigDigest = cmp.Or(state.ConfigDigest, request.FilesDigest)
 	err = c.Record.Update(ctx, func(state *record.State) error {
 		for _, layer := range layers {
 			state.SetStorage(layer.Name, layer.Next)
 		}
-		snapshot.Nodes = saved
+		if frozenDisk(state, name) != "" {
+			forget(state, name)
+		}
 		state.Snapshots = append(state.Snapshots, snapshot)
 		state.Saving = ""
 		return nil

@@ -81,14 +81,24 @@ func Delete(ctx context.Context, c converge.Cluster, name string) error {
 			return fault.Invalid("snapshot %s is half restored", name).Remedy("run `virtshift start` to finish that, or restore another")
 		}
 		_, err := Find(state, name)
-		state.Snapshots = slices.DeleteFunc(state.Snapshots, func(other record.Snapshot) bool { return other.Name == name })
-		state.Merging = state.Restoring == "" // So that the next command finishes the work, if need be.
+		forget(state, name)
 		return err
 	})
-	if err == nil {
-		err = machine.DeleteUnusedVolumes(ctx, c.Libvirt, c.Record)
-	}
 	if err != nil {
+		return err
+	}
+	return giveSpaceBack(ctx, c)
+}
+
+// forget takes a snapshot out of the record, and notes that its layers are to be merged, so that the next command finishes the work.
+func forget(state *record.State, name string) {
+	state.Snapshots = slices.DeleteFunc(state.Snapshots, func(other record.Snapshot) bool { return other.Name == name })
+	state.Merging = state.Restoring == ""
+}
+
+// giveSpaceBack deletes the memory of the snapshots that have left the record, and merges their layers.
+func giveSpaceBack(ctx context.Context, c converge.Cluster) error {
+	if err := machine.DeleteUnusedVolumes(ctx, c.Libvirt, c.Record); err != nil {
 		return err
 	}
 	return MergeLayers(ctx, c)
