@@ -37,6 +37,7 @@ type Options struct {
 	URI string
 	// Snapshot, if set, is restored when the cluster has it, and otherwise saved once the cluster is up.
 	// If the directory has changed since, the cluster is brought up to date and saved again.
+	// It is also saved again after a restore that had to heal it, so that only the first test waits.
 	Snapshot string
 	// Keep leaves a cluster that Open made running for the next time. One that
 	// was there before is always left.
@@ -129,13 +130,16 @@ func (c *Cluster) prepare(ctx context.Context) error {
 	}
 	at := slices.IndexFunc(snapshots, func(s provision.Snapshot) bool { return s.Name == c.options.Snapshot })
 	if at < 0 {
-		return c.bringUp(ctx, false)
+		return c.bringUp(ctx)
 	}
-	if err := c.Restore(ctx, c.options.Snapshot); err != nil || !snapshots[at].Outdated {
+	if !snapshots[at].Outdated {
+		return c.Restore(ctx, c.options.Snapshot)
+	}
+	if _, err := c.restore(ctx, c.options.Snapshot); err != nil {
 		return err
 	}
 	c.options.Events.Progressf(cluster.StepNote, "snapshot", "", "the files in %s have changed since %s was saved", c.options.Dir, c.options.Snapshot)
-	return c.bringUp(ctx, true)
+	return c.bringUp(ctx)
 }
 
 // gather says where the bundle is, or why there is none.
@@ -149,23 +153,46 @@ func (c *Cluster) gather(ctx context.Context) string {
 	return "the bundle is " + bundle.Path
 }
 
-// bringUp keeps an outdated snapshot until the cluster has followed its files.
-func (c *Cluster) bringUp(ctx context.Context, outdated bool) error {
+// bringUp makes the cluster follow its files, and then saves its snapshot.
+func (c *Cluster) bringUp(ctx context.Context) error {
 	_, err := provision.Up(ctx, c.target, provision.UpOptions{Stage: c.options.Stage, Timeout: c.options.Timeout})
-	if err == nil && outdated {
-		err = provision.DeleteSnapshot(ctx, c.target, c.options.Snapshot)
-	}
 	if err != nil || c.options.Snapshot == "" {
 		return err
 	}
-	_, err = provision.SaveSnapshot(ctx, c.target, c.options.Snapshot, c.options.Timeout)
+	return c.save(ctx, c.options.Snapshot)
+}
+
+// save makes or replaces a snapshot. It first renews certificates that are about to expire, as a new cluster's do within a day.
+func (c *Cluster) save(ctx context.Context, snapshot string) error {
+	status, err := provision.Status(ctx, c.target)
+	if err != nil {
+		return err
+	}
+	expiring := !status.CertificatesExpire.IsZero() && time.Until(status.CertificatesExpire) < provision.RenewWithin
+	ready := status.RequestedStage == cluster.StageCluster
+	options := provision.SaveOptions{Replace: true, Timeout: c.options.Timeout, RenewCertificates: expiring && ready}
+	_, err = provision.SaveSnapshotWith(ctx, c.target, snapshot, options)
+	if !errors.Is(err, provision.ErrNoLogin) {
+		return err
+	}
+	c.options.Events.Progressf(cluster.StepWarning, "certificates", "", "%s is saved with certificates that expire soon: %v", snapshot, err)
+	options.RenewCertificates = false
+	_, err = provision.SaveSnapshotWith(ctx, c.target, snapshot, options)
 	return err
 }
 
 // Restore returns the cluster to a snapshot. Watches and other open connections to it break.
+// If the snapshot was old enough that the cluster had to heal, the healed cluster replaces it, so the next restore is quick.
 func (c *Cluster) Restore(ctx context.Context, snapshot string) error {
-	_, err := provision.RestoreSnapshot(ctx, c.target, snapshot, provision.RestoreOptions{Timeout: c.options.Timeout})
-	return err
+	outcome, err := c.restore(ctx, snapshot)
+	if err != nil || !outcome.Healed {
+		return err
+	}
+	return c.save(ctx, snapshot)
+}
+
+func (c *Cluster) restore(ctx context.Context, snapshot string) (provision.Outcome, error) {
+	return provision.RestoreSnapshot(ctx, c.target, snapshot, provision.RestoreOptions{Timeout: c.options.Timeout})
 }
 
 // StopNode shuts a node down, or with force cuts its power. It stays off until StartNode or Restore.
