@@ -83,6 +83,9 @@ func (s *Spec) HardwareFor(node Node) Node {
 		if s.source != nil && !s.source.masterCPUsSet && s.Masters == 1 && node.CPUs == loneMasterCPUs {
 			size.CPUs = loneMasterCPUs // Fit chose this.
 		}
+		if s.source != nil && !s.source.masterDiskSet && node.DiskGiB == defaultDiskGiB {
+			size.DiskGiB = defaultDiskGiB // Earlier releases gave a lone master this size, and the user has asked for no other.
+		}
 	case RoleWorker:
 	}
 	node.Size, node.Disks, node.NICs = size, List[Disk]{}, List[NIC]{}

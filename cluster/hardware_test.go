@@ -73,3 +73,25 @@ func TestArm64HasUEFIAndTellsTheInstallerOfBothPools(t *testing.T) {
 	}
 	only(t, refusal(t, config, "firmware: bios"), "is not a firmware of arm64")
 }
+
+func TestOnlyANewLoneMasterGetsTheLargerDisk(t *testing.T) {
+	for name, c := range map[string]struct {
+		settings string
+		// A new master gets newGiB. A master that exists with hasGiB is to have keptGiB.
+		newGiB, hasGiB, keptGiB int64
+	}{
+		"three masters":             {"", 100, 100, 100},
+		"a lone master":             {"master: {count: 1}", 120, 120, 120},
+		"one of an earlier release": {"master: {count: 1}", 120, 100, 100},
+		"the size is asked for":     {"master: {count: 1, disk: 120GiB}", 120, 100, 120},
+		"the node's size is set":    {"master: {count: 1}\nnodes: {master-0: {disk: 150GiB}}", 150, 100, 150},
+		"a smaller size is set":     {"master: {count: 1, disk: 60GiB}", 60, 60, 60},
+	} {
+		spec := parse(t, minimal, c.settings)
+		master := planOf(t, spec).NodesOf(cluster.RoleMaster)[0]
+		equal(t, name+": a new master's disk", master.DiskGiB, c.newGiB)
+		equal(t, name+": the other roles' disks", []int64{spec.Bootstrap.DiskGiB, spec.Worker.DiskGiB}, []int64{100, 100})
+		master.DiskGiB = c.hasGiB
+		equal(t, name+": an existing master's disk", spec.HardwareFor(master).DiskGiB, c.keptGiB)
+	}
+}

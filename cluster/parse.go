@@ -36,6 +36,7 @@ type source struct {
 	installConfig *yaml.Node
 	// bootstrapMemorySet and masterCPUsSet keep Fit away from what the user chose.
 	bootstrapMemorySet, masterCPUsSet bool
+	masterDiskSet                     bool
 	installerSet                      bool
 	overlaps                          []problem
 }

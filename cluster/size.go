@@ -12,20 +12,27 @@ const (
 	// These bounds only catch slips of the finger, and keep sums far from overflow.
 	maxCPUs = 1024
 	maxMiB  = 64 << 20
+	// These are the disk sizes that OpenShift's manual asks for.
+	defaultDiskGiB    = 100
+	loneMasterDiskGiB = 120
 )
 
 var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d+)?)\p{Zs}*(?:([KMGT])I?B?)?$`)
 
 func (p *parser) readSizes() {
 	// The documented minimums.
-	large := Size{CPUs: 4, MemoryMiB: 16 * mibPerGiB, DiskGiB: 100}
-	small := Size{CPUs: 2, MemoryMiB: 8 * mibPerGiB, DiskGiB: 100}
+	large := Size{CPUs: 4, MemoryMiB: 16 * mibPerGiB, DiskGiB: defaultDiskGiB}
+	small := Size{CPUs: 2, MemoryMiB: 8 * mibPerGiB, DiskGiB: defaultDiskGiB}
 	bootstrap, master := p.settings.get("bootstrap"), p.settings.get("master")
 	p.spec.Bootstrap = readSize(bootstrap, large)
+	if p.spec.Masters == 1 {
+		large.DiskGiB = loneMasterDiskGiB
+	}
 	p.spec.Master = readSize(master, large)
 	p.spec.Worker = readSize(p.settings.get("worker"), small)
 	p.spec.source.bootstrapMemorySet = bootstrap.get("memory").isSet()
 	p.spec.source.masterCPUsSet = master.get("cpus").isSet()
+	p.spec.source.masterDiskSet = master.get("disk").isSet()
 }
 
 func readSize(role field, fallback Size) Size {
