@@ -19,6 +19,14 @@ const (
 	largeConfigBytes = 32 << 10
 )
 
+const extraNICsConfig = `[main]
+no-auto-default=%[1]s
+
+[device-virtshift-nics]
+match-device=%[1]s
+allowed-connections=except:origin:nm-initrd-generator
+`
+
 // NodeConfig is the node's own config: its role's, in the same spec version, with its hostname and what its networks need.
 func (a *Assets) NodeConfig(plan cluster.Plan, node cluster.Node) ([]byte, error) {
 	role, ok := a.configs[node.Role]
@@ -42,12 +50,13 @@ func networkFiles(plan cluster.Plan) (files []file) {
 		add("10-virtshift-ipv6.conf", "[connection-virtshift]\nipv6.dhcp-duid=ll\nipv6.dhcp-iaid=mac\n")
 	}
 	if len(plan.ExtraNetworks) > 0 {
-		// It would wait at each boot for DHCP on these.
+		// NetworkManager would wait at each boot for DHCP on the extra NICs: by its own default profiles and, under dual stack,
+		// by the profile for all NICs that the initramfs makes of the installer's kernel argument ip=dhcp,dhcp6.
 		var names []string
 		for i := range cluster.MaxDevices {
 			names = append(names, fmt.Sprintf("interface-name:enp%ds0", cluster.FirstNICBus+i))
 		}
-		add("10-virtshift-nics.conf", "[main]\nno-auto-default="+strings.Join(names, ",")+"\n")
+		add("10-virtshift-nics.conf", fmt.Sprintf(extraNICsConfig, strings.Join(names, ",")))
 	}
 	return files
 }
