@@ -13,6 +13,8 @@ import (
 
 const (
 	day = 24 * time.Hour
+	// assetsLifetime is that of the installer's short-lived certificates.
+	assetsLifetime = day
 	// renewedLifetime is that of kubelet certificates after the first rotation.
 	renewedLifetime = 30 * day
 	// signerLifetime is that of kube-apiserver-to-kubelet-signer, past which a stopped cluster does not recover.
@@ -53,6 +55,15 @@ func SnapshotExpiry(state *record.State, snapshot record.Snapshot) time.Time {
 	return snapshot.Created.Add(renewedLifetime / 2) // They were somewhere in their life at the time.
 }
 
+// installTime is when the installer made a cluster's signers. After an import, or with ready assets, that is before the record was made.
+func installTime(state *record.State) time.Time {
+	issued := state.AssetsExpire.Add(-assetsLifetime)
+	if state.AssetsExpire.IsZero() || issued.After(state.Created) {
+		return state.Created
+	}
+	return issued
+}
+
 // certificateWarnings says where certificates, which age whether nodes run or not, make a start or a restore slow or risky.
 func certificateWarnings(state *record.State, expiry, now time.Time) (warnings []string) {
 	if expiry.IsZero() {
@@ -61,7 +72,7 @@ func certificateWarnings(state *record.State, expiry, now time.Time) (warnings [
 	if now.After(expiry) && state.Bootstrapped() {
 		warnings = append(warnings, fmt.Sprintf("certificates expired at %s; `virtshift start` %s", Date(expiry), Renewal))
 	}
-	if signerExpiry := state.Created.Add(signerLifetime); now.After(signerExpiry.Add(-renewedLifetime)) {
+	if signerExpiry := installTime(state).Add(signerLifetime); now.After(signerExpiry.Add(-renewedLifetime)) {
 		warnings = append(warnings, fmt.Sprintf("the install's one-year signer certificates expire at %s; a cluster that is stopped across that time may not start again", Date(signerExpiry)))
 	}
 	for _, snapshot := range state.Snapshots {

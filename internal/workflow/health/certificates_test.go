@@ -36,3 +36,13 @@ func TestCertificateWarnings(t *testing.T) {
 		t.Errorf("machines with no certificates got %q", got)
 	}
 }
+
+func TestAnImportDoesNotMakeTheSignersYounger(t *testing.T) {
+	installed := time.Date(2026, 3, 3, 9, 0, 0, 0, time.UTC)
+	imported := installed.Add(340 * day)
+	state := &record.State{Created: imported, AssetsExpire: installed.Add(day)}
+	got := strings.Join(certificateWarnings(state, imported.Add(day), imported), "\n")
+	if want := "signer certificates expire at " + Date(installed.Add(365*day)); !strings.Contains(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
