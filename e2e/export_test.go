@@ -3,12 +3,14 @@
 package e2e
 
 import (
+	"encoding/json"
 	"os"
 	"strings"
 	"testing"
 
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 	"github.com/virtshift/virtshift/internal/base/shell"
+	"github.com/virtshift/virtshift/provision"
 )
 
 // exportedTinyCluster has data in two layers of master-0's system disk, and runs.
@@ -23,8 +25,35 @@ func exportedTinyCluster(t *testing.T) (source *testHost, file string, data bloc
 	source.diskIO("write -P 3 2M 64k")
 	source.must("stop", "demo", "--timeout", "0") // These guests ignore their power buttons.
 	file = sandbox.TempDir(t) + "/demo.vsx"
-	source.must("export", "demo", file).expect(0, "keys and its pull secret", "is stopped")
+	source.must("export", "demo", file).expect(0, "keys and its pull secret", "is stopped", "forced off may have lost images")
 	return source, file, blocks{1, 3}
+}
+
+// Tiny guests ignore their power buttons.
+func TestAForcedStopIsNeverSilent(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, sandbox.Options{})
+	h.must(upArgs(h.tinyDir("demo", 1, 0))...)
+	out := sandbox.TempDir(t)
+	export := []string{"export", "demo", out + "/demo.vsx", "--stop-timeout"}
+	const loss = "forced off may have lost images, including those from `virtshift load`: "
+
+	h.run(append(export, "0")...).expect(2, "stop --timeout 0")
+	h.run(append(export, "-1s")...).expect(2, "positive")
+	h.run(append(export, "1ms")...).expect(1, loss+"bootstrap, master-0", "--stop-timeout", "--force", "started again")
+	h.expectEqual("the files", h.Sh(t, "ls -A "+out), "")
+	h.expectRunning("demo-bootstrap demo-master-0")
+
+	h.must(append(export, "1ms", "--force", "-o", "json")...).expect(0, `"warning"`, loss+"bootstrap, master-0")
+	h.expectEqual("the files", h.Sh(t, "ls -A "+out), "demo.vsx")
+	h.expectRunning("demo-bootstrap demo-master-0")
+
+	var status provision.ClusterStatus
+	stop := h.must("stop", "demo", "--timeout", "1ms", "-o", "json")
+	h.check(json.Unmarshal([]byte(stop.Stdout), &status))
+	if !strings.Contains(strings.Join(status.Warnings, "\n"), loss+"bootstrap, master-0") {
+		t.Errorf("the warnings are %q", status.Warnings)
+	}
 }
 
 func TestExportAndImport(t *testing.T) {

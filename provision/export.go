@@ -16,6 +16,7 @@ import (
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/base/parallel"
+	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 	"github.com/virtshift/virtshift/internal/workflow/converge"
 	"github.com/virtshift/virtshift/internal/workflow/readiness"
@@ -30,8 +31,10 @@ type ExportOptions struct {
 	Stdout io.WriteCloser
 	// RenewCertificates is as in SaveOptions.
 	RenewCertificates bool
-	// Force exports though a node has an attached disk, which is left out.
+	// Force exports though a node has an attached disk, which is left out, or has had to be forced off.
 	Force bool
+	// StopTimeout is how long the workers, and then the masters, get to shut down. Zero means DefaultStopTimeout.
+	StopTimeout time.Duration
 	// Timeout bounds the whole call. Zero means DefaultTimeout.
 	Timeout time.Duration
 }
@@ -39,6 +42,9 @@ type ExportOptions struct {
 // Export writes a whole cluster, with its keys and pull secret but not its snapshots, to a new file
 // of mode 0600. It shuts a running cluster down, and starts it again even if the export fails.
 func Export(ctx context.Context, options Options, path string, export ExportOptions) (Outcome, error) {
+	if export.StopTimeout < 0 {
+		return Outcome{}, fault.Invalid("the stop timeout is %s", export.StopTimeout).Remedy("give a positive one, such as 10m")
+	}
 	return withLockedCluster(ctx, options, export.Timeout, recovery.Save, func(ctx context.Context, l *target.Locked) (Outcome, error) {
 		out, err := createOutput(path, export.Stdout)
 		if err != nil {
@@ -64,11 +70,16 @@ func Export(ctx context.Context, options Options, path string, export ExportOpti
 		if running && readiness.LooksReady(ctx, l.View()) {
 			stage = state.Stage
 		}
-		err = writeExport(ctx, l, prepared, out)
+		warnOfEarlierCuts(l, statuses)
+		err = stopForExport(ctx, l, export)
+		if err == nil {
+			err = writeExport(ctx, l, prepared, out)
+		}
 		switch {
 		case !running:
 			return Outcome{Name: state.Plan.Name}, err
 		case err != nil:
+			out.discard() // A partial file may have filled the disk that the nodes need.
 			restartAfterFailure(ctx, l)
 			return Outcome{}, err
 		}
@@ -76,10 +87,35 @@ func Export(ctx context.Context, options Options, path string, export ExportOpti
 	})
 }
 
-func writeExport(ctx context.Context, l *target.Locked, prepared *transfer.Export, out output) error {
-	if err := converge.Stop(ctx, l.Cluster, DefaultStopTimeout); err != nil {
+// warnOfEarlierCuts names the nodes that are off because an earlier command forced them off.
+func warnOfEarlierCuts(l *target.Locked, statuses []machine.Status) {
+	var names []string
+	for _, node := range statuses {
+		if node.Reason == hypervisor.ReasonDestroyed {
+			names = append(names, node.Name)
+		}
+	}
+	if len(names) > 0 {
+		l.Events.Progressf(cluster.StepWarning, "export", "", "%s", describeForcedOff(names))
+	}
+}
+
+// stopForExport fails if a node has to be forced off, since an import may have no network to pull lost images again.
+func stopForExport(ctx context.Context, l *target.Locked, export ExportOptions) error {
+	timeout := cmp.Or(export.StopTimeout, DefaultStopTimeout)
+	overdue, err := converge.Stop(ctx, l.Cluster, timeout)
+	if err != nil || len(overdue) == 0 {
 		return err
 	}
+	if export.Force {
+		l.Events.Progressf(cluster.StepWarning, "export", "", "%s", describeForcedOff(overdue))
+		return nil
+	}
+	return fault.New("nothing was exported, since %s", describeForcedOff(overdue)).
+		Remedy("give the nodes longer than %s with --stop-timeout, or export them as they are with --force", timeout)
+}
+
+func writeExport(ctx context.Context, l *target.Locked, prepared *transfer.Export, out output) error {
 	// A write to a pipe that nobody reads takes no context.
 	_, err := parallel.WithContext(ctx, func() (any, error) { return nil, prepared.Write(ctx, out) })
 	if err == nil {

@@ -37,10 +37,11 @@ func (o NodeOptions) shutdownTimeout() time.Duration {
 // no fault, until StartNode, Start or a restore.
 func StopNode(ctx context.Context, options Options, name string, stop NodeOptions) (status ClusterStatus, err error) {
 	_, err = withLockedNode(ctx, options, name, stop, func(ctx context.Context, l *target.Locked, node cluster.Node) (_ Outcome, err error) {
-		if err := converge.StopNode(ctx, l.Cluster, node, stop.shutdownTimeout()); err != nil {
+		overdue, err := converge.StopNode(ctx, l.Cluster, node, stop.shutdownTimeout())
+		if err != nil {
 			return Outcome{}, err
 		}
-		status, err = statusOf(ctx, l.View())
+		status, err = statusAfterStop(ctx, l, overdue)
 		return Outcome{}, err
 	})
 	return status, err
@@ -62,7 +63,7 @@ func RebootNode(ctx context.Context, options Options, name string, reboot NodeOp
 		if err := checkNodeCanStart(ctx, l, node, false); err != nil {
 			return Outcome{}, err
 		}
-		if err := converge.StopNode(ctx, l.Cluster, node, reboot.shutdownTimeout()); err != nil {
+		if _, err := converge.StopNode(ctx, l.Cluster, node, reboot.shutdownTimeout()); err != nil {
 			return Outcome{}, err
 		}
 		return startNode(ctx, l, node, reboot.Stage)

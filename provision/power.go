@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -51,28 +52,43 @@ func StartWith(ctx context.Context, options Options, start StartOptions) (Outcom
 	})
 }
 
-// Stop shuts a cluster's nodes down, workers first, and forces off those that
-// still run after the timeout, so with zero it waits for none.
+// Stop shuts a cluster's workers down and then its masters, and gives each group the whole timeout. Nodes that still run
+// are then forced off, and named in the status's warnings. A timeout of zero forces all nodes off at once, with no warning.
 func Stop(ctx context.Context, options Options, timeout time.Duration) (ClusterStatus, error) {
 	if timeout < 0 {
 		return ClusterStatus{}, fault.Invalid("the timeout is %s", timeout).Remedy("give a positive one, such as 5m")
 	}
 	var status ClusterStatus
-	_, err := withLockedCluster(ctx, options, timeout+DefaultTimeout, recovery.Keep, func(ctx context.Context, l *target.Locked) (_ Outcome, err error) {
+	_, err := withLockedCluster(ctx, options, 2*timeout+DefaultTimeout, recovery.Keep, func(ctx context.Context, l *target.Locked) (_ Outcome, err error) {
 		if err := recovery.Settle(ctx, l.Cluster, recovery.Keep); err != nil {
 			return Outcome{}, err
 		}
-		if err := converge.Stop(ctx, l.Cluster, timeout); err != nil {
+		overdue, err := converge.Stop(ctx, l.Cluster, timeout)
+		if err != nil {
 			return Outcome{}, err
 		}
 		// AppArmor keeps running nodes from merging some layers.
 		if err := snapshot.MergeLayers(ctx, l.Cluster); err != nil {
 			return Outcome{}, err
 		}
-		status, err = statusOf(ctx, l.View())
+		status, err = statusAfterStop(ctx, l, overdue)
 		return Outcome{}, err
 	})
 	return status, err
+}
+
+// statusAfterStop is a cluster's status, with a warning if some nodes had to be forced off.
+func statusAfterStop(ctx context.Context, l *target.Locked, overdue []string) (ClusterStatus, error) {
+	status, err := statusOf(ctx, l.View())
+	if err == nil && len(overdue) > 0 {
+		status.Warnings = append(status.Warnings, describeForcedOff(overdue))
+	}
+	return status, err
+}
+
+// describeForcedOff says why a cut of power matters: CRI-O then checks its storage, and wipes what it cannot repair.
+func describeForcedOff(nodes []string) string {
+	return "nodes that were forced off may have lost images, including those from `virtshift load`: " + strings.Join(nodes, ", ")
 }
 
 // ScaleOptions adjust Scale.

@@ -22,6 +22,9 @@ keys and its pull secret, and none of its snapshots.`,
 		Example:     "  virtshift export demo.vsx --renew-certificates\n  virtshift export demo - | ssh other virtshift import - --dir demo",
 		Annotations: streaming("no file was kept; run `virtshift start` if a node is still stopped"),
 		RunE: func(command *cobra.Command, args []string) error {
+			if export.StopTimeout == 0 {
+				return fault.Invalid("--stop-timeout is 0").Remedy("give a positive one, or cut the nodes' power first with `virtshift stop --timeout 0`")
+			}
 			if last(args) == "-" {
 				if term.IsTerminal(int(os.Stdout.Fd())) {
 					return fault.Invalid("standard output is a terminal").Remedy("pipe it to a program, or name a file")
@@ -32,7 +35,9 @@ keys and its pull secret, and none of its snapshots.`,
 		},
 	}
 	renewFlag(command, &export.RenewCertificates)
-	command.Flags().BoolVar(&export.Force, "force", false, "export even if a node has an attached disk, which the file leaves out")
+	command.Flags().BoolVar(&export.Force, "force", false, "export even if a node has to be forced off, or has an attached disk, which is left out")
+	command.Flags().DurationVar(&export.StopTimeout, "stop-timeout", provision.DefaultStopTimeout,
+		"how long the workers, and then the masters, get to shut down")
 	timeoutFlag(command, &export.Timeout)
 	return command
 }

@@ -15,7 +15,7 @@ func newStop(a *app) *cobra.Command {
 	command := a.takesName(&cobra.Command{
 		Use: "stop [NAME]", GroupID: groupOperate,
 		Short:       "Shut a cluster's nodes down",
-		Long:        "Asks the workers to shut down and then the rest, and forces off any node that\nstill runs after --timeout.",
+		Long:        "Asks the workers to shut down and then the rest, and gives each group --timeout.\nAny node that still runs is then forced off, with a warning.",
 		Example:     "  virtshift stop demo --timeout 2m",
 		Annotations: map[string]string{afterInterrupt: "run `virtshift stop` to finish, or `virtshift start` to go back"},
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -32,7 +32,7 @@ func newStop(a *app) *cobra.Command {
 			})
 		},
 	})
-	command.Flags().DurationVar(&timeout, "timeout", provision.DefaultStopTimeout, "how long to wait before forcing nodes off; 0 forces them off at once")
+	command.Flags().DurationVar(&timeout, "timeout", provision.DefaultStopTimeout, "how long the workers, and then the masters, get; 0 forces them off at once")
 	return command
 }
 

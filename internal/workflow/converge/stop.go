@@ -13,31 +13,32 @@ import (
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 )
 
-// Stop shuts a cluster's nodes down, workers first, and forces off those that still run after the timeout.
-func Stop(ctx context.Context, c Cluster, timeout time.Duration) error {
+// Stop shuts a cluster's workers down and then its other nodes. Each group has the whole timeout, after which the nodes that
+// still run are forced off. It returns the names of those nodes, unless the timeout is zero, which asks for just that.
+func Stop(ctx context.Context, c Cluster, timeout time.Duration) (overdue []string, err error) {
 	if timeout > 0 {
 		_ = RecordCertificates(ctx, c) // A full disk may refuse the record, and must not keep the nodes running.
 	}
-	state, deadline := c.Record.State(), time.Now().Add(timeout)
-	// Workers need the API to end their pods, but may not use up the masters' time.
-	if err := shutDown(ctx, c, state.Plan.NodesOf(cluster.RoleWorker), deadline.Add(-timeout/2)); err != nil {
-		return err
+	state := c.Record.State()
+	// Workers go first, since they need the API to end their pods. A late worker may go on while the masters shut down.
+	if err := shutDown(ctx, c, state.Plan.NodesOf(cluster.RoleWorker), time.Now().Add(timeout)); err != nil {
+		return nil, err
 	}
 	nodes := slices.Concat(state.Plan.Nodes, state.PendingRemoval)
-	if err := shutDown(ctx, c, nodes, deadline); err != nil {
-		return err
+	if err := shutDown(ctx, c, nodes, time.Now().Add(timeout)); err != nil {
+		return nil, err
 	}
 	return forceOff(ctx, c, nodes, timeout)
 }
 
 // StopNode shuts one node down as Stop does. The record is told first, so that no watcher takes it for a fault.
-func StopNode(ctx context.Context, c Cluster, node cluster.Node, timeout time.Duration) error {
+func StopNode(ctx context.Context, c Cluster, node cluster.Node, timeout time.Duration) (overdue []string, err error) {
 	if err := SetLeftOff(ctx, c, true, node); err != nil {
-		return err
+		return nil, err
 	}
 	if timeout > 0 {
 		if err := shutDown(ctx, c, []cluster.Node{node}, time.Now().Add(timeout)); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	return forceOff(ctx, c, []cluster.Node{node}, timeout)
@@ -82,23 +83,26 @@ func shutDown(ctx context.Context, c Cluster, nodes []cluster.Node, deadline tim
 	})
 }
 
-func forceOff(ctx context.Context, c Cluster, nodes []cluster.Node, waited time.Duration) error {
+// forceOff cuts the power of the nodes that still run. If they were given time to shut down, it warns of each and returns their names.
+func forceOff(ctx context.Context, c Cluster, nodes []cluster.Node, waited time.Duration) (overdue []string, err error) {
 	statuses, err := machine.Statuses(ctx, c.Libvirt, c.Record.State(), nodes)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return parallel.Each(statuses, func(n machine.Status) error {
-		if !n.Active() {
-			return nil
-		}
-		if err := c.Libvirt.ForceOffDomain(ctx, c.Record.State().Domain(n.Name)); err != nil {
+	running := machine.Where(statuses, machine.Status.Active)
+	err = parallel.Each(running, func(node cluster.Node) error {
+		if err := c.Libvirt.ForceOffDomain(ctx, c.Record.State().Domain(node.Name)); err != nil {
 			return err
 		}
-		if waited == 0 {
-			c.Events.Progressf(cluster.StepDone, "stop", n.Name, "forced off")
-		} else {
-			c.Events.Progressf(cluster.StepDone, "stop", n.Name, "forced off, since it had not shut down after %s", waited)
-		}
+		c.Events.Progressf(cluster.StepDone, "stop", node.Name, "forced off")
 		return nil
 	})
+	if err != nil || waited == 0 {
+		return nil, err
+	}
+	for _, node := range running {
+		c.Events.Progressf(cluster.StepWarning, "stop", node.Name, "had not shut down after %s, so its power was cut", waited)
+		overdue = append(overdue, node.Name)
+	}
+	return overdue, nil
 }

@@ -121,7 +121,10 @@ func (r rig) delete(name string) error {
 }
 
 func (r rig) stop() error {
-	return r.locked(recovery.Keep, func(ctx context.Context, c converge.Cluster) error { return converge.Stop(ctx, c, 0) })
+	return r.locked(recovery.Keep, func(ctx context.Context, c converge.Cluster) error {
+		_, err := converge.Stop(ctx, c, 0)
+		return err
+	})
 }
 
 func createRecord(ctx context.Context, c converge.Cluster) error {
