@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
@@ -36,7 +37,7 @@ func (i *Installer) Generate(ctx context.Context, spec *cluster.Spec, plan clust
 	if err != nil {
 		return nil, err
 	}
-	origin.Release, origin.Cache = i.identity(), i.cacheIdentity()
+	origin.Release, origin.Cache, origin.Registry = i.identity(), i.cacheIdentity(), spec.Addons.Registry
 	dir := filepath.Join(clusterDir, assetsDir)
 	if err := claim(dir); err != nil {
 		return nil, err
@@ -70,6 +71,7 @@ func (i *Installer) create(ctx context.Context, spec *cluster.Spec, plan cluster
 		return err
 	}
 	secrets := redact.New(string(spec.PullSecret), string(spec.SSHKey), string(spec.Proxy.HTTP), string(spec.Proxy.HTTPS), publicKey, string(cmp.Or(i.Cache, new(cluster.Cache)).Auth))
+	manifests = slices.Concat(manifests, i.addonManifests(spec, config, manifests))
 	if len(manifests) > 0 {
 		if _, err := i.run(ctx, secrets, "create", "manifests", "--dir", dir); err != nil {
 			return err

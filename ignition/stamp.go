@@ -30,6 +30,8 @@ type stamp struct {
 	Release string            `json:"release"`
 	// Cache stands apart too, since a cluster that has booted does without one.
 	Cache string `json:"cache,omitempty"`
+	// Registry is the add-on, which stands apart because a live cluster can follow a change to it.
+	Registry bool `json:"registry,omitempty"`
 	// Owner is absent from the stamps of the first release, which passes over it.
 	Owner Owner `json:"owner,omitzero"`
 }
@@ -145,6 +147,8 @@ func (a *Assets) Outdated(spec *cluster.Spec, plan cluster.Plan, installer *Inst
 		return "were made for another release", nil
 	case installer != nil && installer.cacheIdentity() != origin.Cache:
 		return "were made before a change to the image cache", nil
+	case installer != nil && spec.Addons.Registry != origin.Registry:
+		return "were made before a change to addons.registry", nil
 	case now.Before(valid.NotBefore):
 		return "hold certificates that are not valid until " + valid.NotBefore.Format(time.RFC3339), nil
 	case !valid.UseBy.IsZero() && now.After(valid.UseBy):
