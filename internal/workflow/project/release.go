@@ -49,24 +49,47 @@ func Pinned(state *record.State) release.Release {
 
 // ReleaseConflict says how the flag, or an edit of the file, asks for another release than a cluster's. It is empty if neither does.
 func (p *Project) ReleaseConflict(state *record.State) string {
-	text := p.ReleaseFlag
-	if p.Spec.Release != state.Config.Release {
-		text = cmp.Or(text, p.Spec.Release)
-	}
+	text := p.requestedRelease(state)
 	wanted, err := selector.Parse(text)
 	pinned := Pinned(state)
 	switch {
 	case err != nil && (state.Booted() || p.Spec.Release == state.Config.Release):
 		return ""
+	case pinned.Version == "" && state.Booted() && canCompare(state, wanted) && !wanted.Admits(state.Running.Version):
+		return fmt.Sprintf("release: was %s, now %s", state.Running.Version, text)
 	case pinned.Version == "" && state.Booted(), err == nil && pinned.Version != "" && pinned.Satisfies(wanted):
 		return ""
 	}
 	return fmt.Sprintf("release: was %s, now %s", cmp.Or(pinned.Version, "the installer's"), cmp.Or(text, "the installer's"))
 }
 
+// requestedRelease is the release that the flag or an edit of the file asks of an existing cluster, or empty.
+func (p *Project) requestedRelease(state *record.State) string {
+	if p.Spec.Release == state.Config.Release {
+		return p.ReleaseFlag
+	}
+	return cmp.Or(p.ReleaseFlag, p.Spec.Release)
+}
+
+// canCompare reports whether a selector can be checked against a cluster that the user's own installer made.
+// Only the version of such a cluster is known, and only once the cluster has been ready.
+func canCompare(state *record.State, wanted selector.Selector) bool {
+	return state.Running.Version != "" && wanted.Image == ""
+}
+
+// warnOfIgnoredRelease speaks up where ReleaseConflict cannot tell whether the cluster has the requested release.
+func (p *Project) warnOfIgnoredRelease(state *record.State, events cluster.Sink) {
+	text := p.requestedRelease(state)
+	if wanted, err := selector.Parse(text); err == nil && Pinned(state).Version == "" && !canCompare(state, wanted) {
+		events.Progressf(cluster.StepWarning, "release", "", "%s is ignored, since the nodes have booted from the release of your own installer; "+
+			"to install it, run `virtshift down` first", text)
+	}
+}
+
 // PinRelease sets p.Release, to that of the cluster if it exists. It downloads no program.
 func (p *Project) PinRelease(ctx context.Context, existing *record.State, events cluster.Sink) error {
 	if existing != nil && p.ReleaseConflict(existing) == "" {
+		p.warnOfIgnoredRelease(existing, events)
 		p.Release = Pinned(existing)
 		return nil
 	}
