@@ -37,6 +37,7 @@ func main() {
 
 // run executes a command line and returns its exit status.
 func (a *app) run(ctx context.Context, args []string) int {
+	a.startClock()
 	root := a.newRoot()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(ctx)

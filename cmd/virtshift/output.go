@@ -73,6 +73,7 @@ func (a *app) confirm(ctx context.Context, yes bool, question string) error {
 		return fault.Invalid("%s\nthere is no terminal to ask on", question).Remedy("add --yes to go ahead")
 	}
 	a.endProgress()
+	defer a.startClock()
 	fmt.Fprintf(a.stderr, "%s [y/N] ", question)
 	line, _ := parallel.WithContext(ctx, func() (string, error) { return bufio.NewReader(a.stdin).ReadString('\n') })
 	if ctx.Err() != nil {

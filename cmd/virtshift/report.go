@@ -23,6 +23,8 @@ type report struct {
 	// json sends events to standard output, a line each.
 	json    bool
 	display *ui.Display
+	// started is when the command began, or when the user last answered a question.
+	started time.Time
 	outcome provision.Outcome
 	// seen has the findings that came as events, which is how failed checks come.
 	seen  []cluster.Finding
@@ -42,7 +44,7 @@ func (a *app) show(event cluster.Event) {
 		_ = encoder.Encode(event)
 	default:
 		if r.display == nil {
-			r.display = ui.New(a.stderr, ui.Options{Verbose: a.verbose})
+			r.display = ui.New(a.stderr, ui.Options{Verbose: a.verbose, Started: r.started})
 		}
 		r.display.Show(event)
 	}
@@ -61,6 +63,13 @@ func (a *app) endProgress() {
 		r.display.Close()
 		r.display = nil
 	}
+}
+
+// startClock makes the timings count from now.
+func (a *app) startClock() {
+	a.report.mu.Lock()
+	defer a.report.mu.Unlock()
+	a.report.started = time.Now()
 }
 
 // conclude keeps an outcome for the result event.

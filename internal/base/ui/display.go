@@ -2,6 +2,7 @@
 package ui
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"sync"
@@ -16,6 +17,8 @@ import (
 type Options struct {
 	// Verbose prints every event as a line of its own, on a terminal too.
 	Verbose bool
+	// Started is when the command began, which its timings count from. Zero means now.
+	Started time.Time
 }
 
 // Display shows the events of one command. It writes nothing before the first.
@@ -46,15 +49,15 @@ type view interface {
 
 // New returns a Display that writes to w.
 func New(w io.Writer, options Options) *Display {
-	style := styleFor(w)
+	style, started := styleFor(w), cmp.Or(options.Started, time.Now())
 	if fd, ok := terminal(w); ok && !options.Verbose && os.Getenv("CI") == "" {
-		return newDisplay(&liveView{out: w, style: style, size: func() (int, int) { return windowSize(fd) }}, style)
+		return newDisplay(&liveView{out: w, style: style, size: func() (int, int) { return windowSize(fd) }}, style, started)
 	}
-	return newDisplay(&plainView{out: w, verbose: options.Verbose, started: time.Now()}, style)
+	return newDisplay(&plainView{out: w, verbose: options.Verbose, started: started}, style, started)
 }
 
-func newDisplay(v view, s style) *Display {
-	d := &Display{style: s, view: v, progress: progress{started: time.Now()}, shown: map[findingKey]bool{}}
+func newDisplay(v view, s style, started time.Time) *Display {
+	d := &Display{style: s, view: v, progress: progress{started: started}, shown: map[findingKey]bool{}}
 	d.wakeUp = time.AfterFunc(time.Hour, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()

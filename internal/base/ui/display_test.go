@@ -55,7 +55,7 @@ func (r *recorder) screen() string {
 
 func liveDisplay(width, height int) (*Display, *recorder) {
 	out := new(recorder)
-	return newDisplay(&liveView{out: out, size: func() (int, int) { return width, height }}, style{}), out
+	return newDisplay(&liveView{out: out, size: func() (int, int) { return width, height }}, style{}, time.Now()), out
 }
 
 func pass(d time.Duration) {
@@ -177,4 +177,23 @@ func TestWriteFindings(t *testing.T) {
 	out := new(recorder)
 	WriteFindings(out, []cluster.Finding{portBlocked, {ID: "slow", Severity: cluster.SeverityNote, Summary: "etcd is slow"}})
 	expect(t, out.String(), portBlockedText+"\nnote [slow]: etcd is slow\n")
+}
+
+func TestTimeOutsideEveryStepIsShownAndCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out, started := new(recorder), time.Now()
+		pass(26 * time.Second)
+		display := New(out, Options{Started: started})
+		sink := cluster.Sink(display.Show)
+		sink.Progressf(cluster.StepWorking, "snapshot", "", "saving")
+		pass(16 * time.Second)
+		sink.Progressf(cluster.StepDone, "snapshot", "", "saved")
+		pass(31 * time.Second)
+		sink.Emit(cluster.Event{Type: cluster.EventResult, Result: cluster.ResultReady})
+		expect(t, out.String(), `[00:26] snapshot: saving
+[00:42] snapshot: saved (done in 16s)
+[01:12] still working
+Where the time went (1m13s in all): snapshot 16s, between steps 57s
+`)
+	})
 }

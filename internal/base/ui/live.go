@@ -16,6 +16,11 @@ const (
 	barWidth = 20
 	// roomyWidth is the narrowest window that has room for a bar.
 	roomyWidth = 76
+	// spareRows are kept free below the block, for lines that others write between two frames.
+	spareRows = 5
+	// anchorLife is how long after a frame the saved cursor is trusted. A longer gap means that the
+	// command was suspended, and that the shell has used the screen since.
+	anchorLife = 3 * time.Second
 )
 
 // liveView redraws a block of lines at the foot of a terminal. It changes no
@@ -27,12 +32,14 @@ type liveView struct {
 
 	onScreen []string
 	drawn    time.Time
+	// anchoredIn is the window's width and height when the cursor was saved.
+	anchoredIn [2]int
 }
 
 func (*liveView) changed(*task, time.Time) {}
 
-func (v *liveView) print(text string, _ time.Time) {
-	_, _ = io.WriteString(v.out, v.erase()+text)
+func (v *liveView) print(text string, now time.Time) {
+	_, _ = io.WriteString(v.out, v.erase(now)+text)
 	v.onScreen, v.drawn = nil, time.Time{}
 }
 
@@ -63,23 +70,37 @@ func (v *liveView) draw(p *progress, now time.Time) {
 		lines = append(lines, ansi.Truncate(line, width-1, "…"))
 	}
 	if !slices.Equal(lines, v.onScreen) {
-		_, _ = io.WriteString(v.out, v.erase()+strings.Join(lines, "\n")+"\n")
+		_, _ = io.WriteString(v.out, v.erase(now)+strings.Join(lines, "\n")+"\n"+anchor(height-1-len(lines)))
+		v.anchoredIn = [2]int{width, height}
 	}
 	v.onScreen, v.drawn = lines, now
 }
 
+// anchor saves the cursor's place below the block. Others move the cursor too, as the terminal does when it echoes
+// Enter, and erasing from there would leave the block's first lines behind. A saved place does not follow
+// scrolling, so the window is first scrolled far enough to have some of its free rows below the cursor.
+func anchor(freeRows int) string {
+	const index, reverseIndex = "\x1bD", "\x1bM"
+	rows := min(max(freeRows, 0), spareRows)
+	return strings.Repeat(index, rows) + strings.Repeat(reverseIndex, rows) + ansi.SaveCursor
+}
+
 // erase clears the block, whose lines have wrapped if the window has narrowed.
-func (v *liveView) erase() string {
+func (v *liveView) erase(now time.Time) string {
 	if len(v.onScreen) == 0 {
 		return ""
 	}
-	width, _ := v.size()
+	width, height := v.size()
+	toAnchor := ""
+	if v.anchoredIn == [2]int{width, height} && now.Sub(v.drawn) < anchorLife {
+		toAnchor = ansi.RestoreCursor + ansi.EraseScreenBelow
+	}
 	rows := 0
 	for _, line := range v.onScreen {
 		rows += max(1, (ansi.StringWidth(line)+width-1)/width)
 	}
 	// Erasing down from the top corner would make tmux copy the screen to its history.
-	return "\r" + ansi.EraseEntireLine + strings.Repeat(ansi.CursorUp(1)+ansi.EraseEntireLine, rows)
+	return toAnchor + "\r" + ansi.EraseEntireLine + strings.Repeat(ansi.CursorUp(1)+ansi.EraseEntireLine, rows)
 }
 
 func (v *liveView) mark(t *task, failed bool) string {

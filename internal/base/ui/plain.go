@@ -58,6 +58,9 @@ func (v *plainView) refresh(p *progress, now time.Time) time.Duration {
 	if wait := heartbeat - now.Sub(v.lastWrite); wait > 0 {
 		return wait
 	}
+	if len(p.steps) > 0 && !p.underWay() {
+		v.stamped("still working", now)
+	}
 	for _, s := range p.steps {
 		if t := s.folded(); !t.done() {
 			v.stamped(fmt.Sprintf("%s: still waiting after %s: %s", t.label(), duration(t.elapsed(now)), t.message), now)

@@ -16,6 +16,9 @@ type progress struct {
 	// steps are in the order in which they began.
 	steps  []*step
 	failed bool
+	// idle is the time in which no task was under way, up to the last event at seen.
+	idle time.Duration
+	seen time.Time
 }
 
 type step struct {
@@ -38,6 +41,7 @@ type task struct {
 }
 
 func (p *progress) apply(event cluster.Event, now time.Time) *task {
+	p.idle, p.seen = p.betweenSteps(now), now
 	i := slices.IndexFunc(p.steps, func(s *step) bool { return s.name == event.Step })
 	if i < 0 {
 		i, p.steps = len(p.steps), append(p.steps, &step{name: event.Step})
@@ -59,6 +63,20 @@ func (p *progress) apply(event cluster.Event, now time.Time) *task {
 	return t
 }
 
+// betweenSteps is the time so far in which no task was under way.
+func (p *progress) betweenSteps(now time.Time) time.Duration {
+	if p.underWay() {
+		return p.idle
+	}
+	return p.idle + now.Sub(cmp.Or(p.seen, p.started))
+}
+
+func (p *progress) underWay() bool { return slices.ContainsFunc(p.steps, (*step).underWay) }
+
+func (s *step) underWay() bool {
+	return slices.ContainsFunc(s.tasks, func(t *task) bool { return !t.done() })
+}
+
 func (t *task) done() bool { return !t.ended.IsZero() }
 
 func (t *task) label() string { return label(t.step, t.node) }
@@ -66,7 +84,7 @@ func (t *task) label() string { return label(t.step, t.node) }
 func (t *task) elapsed(now time.Time) time.Duration { return cmp.Or(t.ended, now).Sub(t.started) }
 
 func (s *step) spent(now time.Time) time.Duration {
-	if slices.ContainsFunc(s.tasks, func(t *task) bool { return !t.done() }) {
+	if s.underWay() {
 		return s.busy + now.Sub(s.seen)
 	}
 	return s.busy
@@ -98,17 +116,20 @@ func (s *step) folded() *task {
 	return sum
 }
 
-// timeSpent lists the longest steps. They overlap, so they need not add up.
+// timeSpent lists the longest steps, and the time outside any. Steps overlap, so they need not add up.
 func (p *progress) timeSpent(now time.Time) string {
 	const mostSteps = 6
 	steps := slices.DeleteFunc(slices.Clone(p.steps), func(s *step) bool { return s.spent(now) < 50*time.Millisecond })
-	if len(steps) == 0 {
-		return ""
-	}
 	slices.SortStableFunc(steps, func(a, b *step) int { return cmp.Compare(b.spent(now), a.spent(now)) })
 	var parts []string
 	for _, s := range steps[:min(len(steps), mostSteps)] {
 		parts = append(parts, s.name+" "+duration(s.spent(now)))
+	}
+	if idle := p.betweenSteps(now); idle >= time.Second {
+		parts = append(parts, "between steps "+duration(idle))
+	}
+	if len(parts) == 0 || len(p.steps) == 0 {
+		return ""
 	}
 	return fmt.Sprintf("Where the time went (%s in all): %s\n", duration(now.Sub(p.started)), strings.Join(parts, ", "))
 }

@@ -59,7 +59,7 @@ func await(ctx context.Context, events cluster.Sink, changed <-chan struct{}, co
 			if c.last && first != nil {
 				continue
 			}
-			met, seen := c.observe()
+			met, seen := c.look(events, last[i].Seen == "")
 			// An observation that was cut short says only that.
 			cutShort := !met && ctx.Err() != nil && last[i].Seen != ""
 			if seen = redact.StripControl(seen); seen != last[i].Seen && !cutShort {
@@ -86,6 +86,24 @@ func await(ctx context.Context, events cluster.Sink, changed <-chan struct{}, co
 			return first
 		}
 	}
+}
+
+// look observes the condition. A first look that is slow is announced, so that its time is neither silent nor left out of the timings.
+func (c condition) look(events cluster.Sink, first bool) (met bool, seen string) {
+	if !first {
+		return c.observe()
+	}
+	const slow = 250 * time.Millisecond
+	announced := make(chan struct{})
+	timer := time.AfterFunc(slow, func() {
+		defer close(announced)
+		events.Progressf(cluster.StepWorking, c.name, c.node, "under way")
+	})
+	met, seen = c.observe()
+	if !timer.Stop() {
+		<-announced
+	}
+	return met, seen
 }
 
 // summarize keeps a list of complaints to one readable line.

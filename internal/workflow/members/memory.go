@@ -30,8 +30,13 @@ func (m Members) FreeMemory(ctx context.Context, state *record.State) {
 	_ = parallel.Each(state.Plan.Nodes, func(node cluster.Node) error {
 		domain := state.Domain(node.Name)
 		live, err := m.Libvirt.DomainXML(ctx, domain)
-		if err != nil || live.Devices.MemBalloon == nil || live.Devices.MemBalloon.FreePageReporting != "on" || m.dropCaches(ctx, node) < worthwhileMiB {
+		if err != nil || live.Devices.MemBalloon == nil || live.Devices.MemBalloon.FreePageReporting != "on" {
 			return err
+		}
+		m.Events.Progressf(cluster.StepWorking, "memory", node.Name, "writing out and dropping its page cache")
+		if m.dropCaches(ctx, node) < worthwhileMiB {
+			m.Events.Progressf(cluster.StepDone, "memory", node.Name, "freed too little to wait for")
+			return nil
 		}
 		m.Events.Progressf(cluster.StepWorking, "memory", node.Name, "giving its page cache back to the host")
 		var resident []int64
