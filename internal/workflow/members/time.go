@@ -17,6 +17,8 @@ import (
 // CatchUp implements converge.Members: it sets the clocks of nodes that have
 // been paused, and restarts the kubelets that would miss a renewal because of that.
 func (m Members) CatchUp(ctx context.Context, state *record.State, nodes []cluster.Node) (longest time.Duration) {
+	m.Events.Progressf(cluster.StepWorking, "resume", "", "bringing the nodes' clocks to the present")
+	defer m.Events.Progressf(cluster.StepDone, "resume", "", "the nodes have resumed")
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	pauses, _ := parallel.Map(nodes, func(node cluster.Node) (time.Duration, error) {
@@ -57,6 +59,8 @@ func (m Members) CertificatesExpire(ctx context.Context, state *record.State) ti
 	if err != nil || len(machine.Where(statuses, machine.Status.Active)) < len(statuses) {
 		return time.Time{}
 	}
+	m.Events.Progressf(cluster.StepWorking, "expiry", "", "asking the nodes when their certificates expire")
+	defer m.Events.Progressf(cluster.StepDone, "expiry", "", "asked the nodes when their certificates expire")
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	expiry, _ := nodecerts.Cluster{Host: m.Host, Plan: state.Plan, SSHKey: m.Files.SSHKey()}.Expiry(ctx, true)
