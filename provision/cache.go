@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/release"
 	"github.com/virtshift/virtshift/internal/service"
 	"github.com/virtshift/virtshift/internal/workflow/caching"
+	"github.com/virtshift/virtshift/internal/workflow/readiness"
 	"github.com/virtshift/virtshift/internal/workflow/target"
 )
 
@@ -57,6 +59,7 @@ func Cache(ctx context.Context, options Options) (CacheContents, error) {
 }
 
 // WarmCache fetches all that an install of a release downloads: its programs, its boot image and every one of its images.
+// If no release is named and the directory's cluster has been upgraded, it also fetches the images of the release that runs.
 func WarmCache(ctx context.Context, options Options, wanted ReleaseOptions) (Release, error) {
 	return withService(ctx, options, func(conn *target.Connection, client service.Client) (Release, error) {
 		p, store, err := fetchRelease(ctx, options, wanted)
@@ -67,6 +70,13 @@ func WarmCache(ctx context.Context, options Options, wanted ReleaseOptions) (Rel
 		if err != nil {
 			return Release{}, err
 		}
+		if wanted.Release == "" {
+			upgraded, err := upgradedImages(ctx, options, store)
+			if err != nil {
+				return Release{}, err
+			}
+			images = slices.Compact(slices.Sorted(slices.Values(slices.Concat(images, upgraded))))
+		}
 		if err := caching.Warm(ctx, client, images, store.Registry.Logins, options.Events); err != nil {
 			return Release{}, err
 		}
@@ -76,6 +86,20 @@ func WarmCache(ctx context.Context, options Options, wanted ReleaseOptions) (Rel
 		}
 		return releaseOf(store, release.Entry{Release: p.Release}), err
 	})
+}
+
+// upgradedImages lists the images of the release that a cluster has been upgraded to, which a new worker pulls.
+func upgradedImages(ctx context.Context, options Options, store release.Store) ([]string, error) {
+	c, err := target.OpenReader(ctx, options.ref())
+	if err != nil {
+		return nil, nil //nolint:nilerr // A directory need not have a cluster yet.
+	}
+	defer c.Close()
+	running := readiness.CurrentVersions(ctx, c).Running
+	if running.Image == "" || running.Version == c.State.Release.Version {
+		return nil, nil
+	}
+	return store.Images(ctx, running.Image)
 }
 
 // PruneCache removes what has been unused for so long, so with zero everything, and returns the bytes freed.

@@ -54,6 +54,9 @@ func Export(ctx context.Context, options Options, path string, export ExportOpti
 		if err := recovery.Settle(ctx, l.Cluster, recovery.Save); err != nil {
 			return Outcome{}, err
 		}
+		if err := readiness.RecordVersion(ctx, l); err != nil {
+			return Outcome{}, err
+		}
 		prepared, err := transfer.Prepare(ctx, l, export.Force)
 		if err == nil && export.RenewCertificates {
 			err = readiness.RenewCertificates(ctx, l)

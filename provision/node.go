@@ -11,6 +11,7 @@ import (
 	"github.com/virtshift/virtshift/internal/workflow/converge"
 	"github.com/virtshift/virtshift/internal/workflow/health"
 	"github.com/virtshift/virtshift/internal/workflow/hostcheck"
+	"github.com/virtshift/virtshift/internal/workflow/readiness"
 	"github.com/virtshift/virtshift/internal/workflow/recovery"
 	"github.com/virtshift/virtshift/internal/workflow/target"
 )
@@ -37,6 +38,9 @@ func (o NodeOptions) shutdownTimeout() time.Duration {
 // no fault, until StartNode, Start or a restore.
 func StopNode(ctx context.Context, options Options, name string, stop NodeOptions) (status ClusterStatus, err error) {
 	_, err = withLockedNode(ctx, options, name, stop, func(ctx context.Context, l *target.Locked, node cluster.Node) (_ Outcome, err error) {
+		if err := readiness.RecordVersion(ctx, l); err != nil {
+			return Outcome{}, err
+		}
 		overdue, err := converge.StopNode(ctx, l.Cluster, node, stop.shutdownTimeout())
 		if err != nil {
 			return Outcome{}, err

@@ -11,6 +11,7 @@ import (
 	"github.com/virtshift/virtshift/internal/workflow/extras"
 	"github.com/virtshift/virtshift/internal/workflow/health"
 	"github.com/virtshift/virtshift/internal/workflow/hostcheck"
+	"github.com/virtshift/virtshift/internal/workflow/readiness"
 	"github.com/virtshift/virtshift/internal/workflow/recovery"
 	"github.com/virtshift/virtshift/internal/workflow/snapshot"
 	"github.com/virtshift/virtshift/internal/workflow/target"
@@ -61,6 +62,9 @@ func Stop(ctx context.Context, options Options, timeout time.Duration) (ClusterS
 	var status ClusterStatus
 	_, err := withLockedCluster(ctx, options, 2*timeout+DefaultTimeout, recovery.Keep, func(ctx context.Context, l *target.Locked) (_ Outcome, err error) {
 		if err := recovery.Settle(ctx, l.Cluster, recovery.Keep); err != nil {
+			return Outcome{}, err
+		}
+		if err := readiness.RecordVersion(ctx, l); err != nil {
 			return Outcome{}, err
 		}
 		overdue, err := converge.Stop(ctx, l.Cluster, timeout)

@@ -8,10 +8,13 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/fault"
+	"github.com/virtshift/virtshift/internal/base/parallel"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/release"
 	"github.com/virtshift/virtshift/internal/workflow/project"
+	"github.com/virtshift/virtshift/internal/workflow/readiness"
 	"github.com/virtshift/virtshift/internal/workflow/scaffold"
+	"github.com/virtshift/virtshift/internal/workflow/target"
 )
 
 // Release is one whose programs are in the user's cache.
@@ -86,7 +89,8 @@ func Releases(context.Context, Options) ([]Release, error) {
 	return releases, err
 }
 
-// PruneReleases removes the releases that no cluster of the host is pinned to. confirm, if set, is asked first, and its error ends the call.
+// PruneReleases removes the releases that no cluster of the host was installed with, runs, is upgrading to or has in a snapshot.
+// confirm, if set, is asked first, and its error ends the call.
 func PruneReleases(ctx context.Context, options Options, confirm func([]Release) error) (removed []Release, err error) {
 	store, err := project.Releases(new(cluster.Spec), nil)
 	if err != nil {
@@ -101,8 +105,10 @@ func PruneReleases(ctx context.Context, options Options, confirm func([]Release)
 	if err != nil {
 		return nil, err
 	}
+	versions := versionsInUse(ctx, conn, states)
 	unused := slices.DeleteFunc(store.List(), func(entry release.Entry) bool {
-		return slices.ContainsFunc(states, func(state *record.State) bool { return project.Pinned(state).Exact() == entry.Exact() })
+		return slices.Contains(versions, entry.Version) ||
+			slices.ContainsFunc(states, func(state *record.State) bool { return project.Pinned(state).Exact() == entry.Exact() })
 	})
 	described := make([]Release, len(unused))
 	for i, entry := range unused {
@@ -121,4 +127,17 @@ func PruneReleases(ctx context.Context, options Options, confirm func([]Release)
 		}
 	}
 	return removed, err
+}
+
+// versionsInUse lists the versions that upgrades have brought, whose oc a cluster needs now or after a restore.
+func versionsInUse(ctx context.Context, conn *target.Connection, states []*record.State) []string {
+	perCluster, _ := parallel.Map(states, func(state *record.State) ([]string, error) {
+		current := readiness.CurrentVersions(ctx, &target.Cluster{Connection: conn, State: state, Files: project.FilesOf(state, state.Dir)})
+		versions := []string{current.Running.Version, current.UpgradingTo}
+		for _, snapshot := range state.Snapshots {
+			versions = append(versions, snapshot.Running.Version)
+		}
+		return slices.DeleteFunc(versions, func(version string) bool { return version == state.Release.Version }), nil
+	})
+	return slices.Concat(perCluster...)
 }

@@ -26,6 +26,8 @@ type Snapshot struct {
 	Bytes int64 `json:"bytes"`
 	// CertificatesExpire is the time after which a restore must first have them renewed.
 	CertificatesExpire time.Time `json:"certificatesExpire,omitzero"`
+	// Version is that of the release that the cluster ran, if it was known.
+	Version string `json:"version,omitempty"`
 	// Outdated says that the files in the cluster's directory differ from those that up had applied when it was saved.
 	Outdated bool `json:"outdated"`
 }
@@ -40,6 +42,7 @@ func Snapshots(ctx context.Context, options Options) ([]Snapshot, error) {
 		}
 		for i, stored := range c.State.Snapshots {
 			entry := Snapshot{Name: stored.Name, Created: stored.Created, Memory: snapshot.HasMemory(stored), Bytes: sizes[i], CertificatesExpire: health.SnapshotExpiry(c.State, stored)}
+			entry.Version = stored.Running.Version
 			entry.Outdated = digest != "" && stored.ConfigDigest != "" && digest != stored.ConfigDigest
 			for _, node := range stored.Nodes {
 				entry.Nodes = append(entry.Nodes, node.Name)
@@ -89,6 +92,9 @@ func SaveSnapshotWith(ctx context.Context, options Options, name string, save Sa
 			if err := readiness.RenewCertificates(ctx, l); err != nil {
 				return Outcome{}, err
 			}
+		}
+		if err := readiness.RecordVersion(ctx, l); err != nil {
+			return Outcome{}, err
 		}
 		wasReady := readiness.LooksReady(ctx, l.View())
 		running, err := snapshot.Save(ctx, l.Cluster, request)

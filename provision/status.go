@@ -9,12 +9,14 @@ import (
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/base/parallel"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/workflow/health"
 	"github.com/virtshift/virtshift/internal/workflow/hostservice"
 	"github.com/virtshift/virtshift/internal/workflow/project"
+	"github.com/virtshift/virtshift/internal/workflow/readiness"
 	"github.com/virtshift/virtshift/internal/workflow/target"
 )
 
@@ -45,9 +47,11 @@ type ClusterStatus struct {
 	Created        time.Time     `json:"created"`
 	Nodes          []NodeStatus  `json:"nodes"`
 	Warnings       []string      `json:"warnings"`
-	// Version is that of the release, and ConsoleURL the console's address. Each is empty until it is known.
+	// Version is that of the release that runs, and ConsoleURL the console's address. Each is empty until it is known.
 	Version    string `json:"version"`
 	ConsoleURL string `json:"consoleURL"`
+	// UpgradingTo is the version, or else the image, of an upgrade that has been asked for and is not complete.
+	UpgradingTo string `json:"upgradingTo,omitempty"`
 	// Kubeconfig is the path of the administrator's credentials, if this machine has them.
 	Kubeconfig string `json:"kubeconfig"`
 	// CertificatesExpire is when the first certificates do, unless the cluster runs and renews them before.
@@ -69,7 +73,8 @@ type NodeStatus struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// Status describes a cluster from libvirt and its host. It asks the nodes only for the date of certificates that they should have renewed.
+// Status describes a cluster from libvirt and its host. It asks a running cluster only for its version,
+// and for the date of certificates that it should have renewed.
 func Status(ctx context.Context, options Options) (ClusterStatus, error) {
 	return withCluster(ctx, options, func(c *target.Cluster) (ClusterStatus, error) { return statusOf(ctx, c) })
 }
@@ -88,18 +93,19 @@ func List(ctx context.Context, options Options) ([]ClusterStatus, error) {
 		}
 		options.Events.Progressf(cluster.StepWarning, "list", "", "%v", err)
 	}
-	clusters := []ClusterStatus{}
-	for _, state := range records {
+	// Side by side, so that clusters whose API does not answer do not add up their delays.
+	clusters, err := parallel.Map(records, func(state *record.State) (ClusterStatus, error) {
 		status, err := statusOf(ctx, &target.Cluster{Connection: conn, State: state, Files: project.FilesOf(state, state.Dir)})
 		if errors.Is(err, hypervisor.ErrNotFound) {
-			continue // Taken down while we looked.
+			return ClusterStatus{}, nil // Taken down while we looked.
 		}
-		if err != nil {
-			return nil, err
-		}
-		clusters = append(clusters, status)
+		return status, err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return clusters, nil
+	clusters = slices.DeleteFunc(clusters, func(status ClusterStatus) bool { return status.Name == "" })
+	return append([]ClusterStatus{}, clusters...), nil
 }
 
 func statusOf(ctx context.Context, c *target.Cluster) (ClusterStatus, error) {
@@ -113,11 +119,13 @@ func statusOf(ctx context.Context, c *target.Cluster) (ClusterStatus, error) {
 	if balancerDown && report.Overall == health.Running {
 		report.Overall = health.Degraded
 	}
+	versions := readiness.CurrentVersions(ctx, c)
 	status := ClusterStatus{
 		Name: state.Plan.Name, State: State(report.Overall), Stage: state.Reached, RequestedStage: state.Stage,
 		Domain: state.Plan.Domain, Subnet: state.Plan.Network.CIDR, Dir: state.Dir, Created: state.Created,
 		Warnings: append(report.Warnings(state, expiry), warnings...), CertificatesExpire: expiry,
-		Version: cmp.Or(state.Running.Version, state.Release.Version), ConsoleURL: state.ConsoleURL, LoadBalancer: state.Plan.LoadBalancer, Exposed: state.Exposed,
+		Version: cmp.Or(versions.Running.Version, state.Release.Version), UpgradingTo: versions.UpgradingTo,
+		ConsoleURL: state.ConsoleURL, LoadBalancer: state.Plan.LoadBalancer, Exposed: state.Exposed,
 	}
 	if c.Files.Kubeconfig() != nil {
 		status.Kubeconfig = c.Files.Assets.KubeconfigPath()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -73,13 +74,14 @@ func newSnapshotList(a *app) *cobra.Command {
 			return a.print(struct {
 				Snapshots []provision.Snapshot `json:"snapshots"`
 			}{snapshots}, func(w io.Writer) {
-				fmt.Fprintln(w, "NAME\tCREATED\tHOLDS\tSIZE\tNODES\tCERTIFICATES EXPIRE")
+				fmt.Fprintln(w, "NAME\tCREATED\tHOLDS\tSIZE\tNODES\tCERTIFICATES EXPIRE\tVERSION")
 				for _, s := range snapshots {
 					holds := "disks"
 					if s.Memory {
 						holds = "memory and disks"
 					}
-					fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", s.Name, localTime(s.Created), holds, humanize.IBytes(uint64(s.Bytes)), strings.Join(s.Nodes, ", "), localTime(s.CertificatesExpire))
+					fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Name, localTime(s.Created), holds, humanize.IBytes(uint64(s.Bytes)),
+						strings.Join(s.Nodes, ", "), localTime(s.CertificatesExpire), cmp.Or(s.Version, "-"))
 				}
 			})
 		},

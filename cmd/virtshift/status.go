@@ -33,7 +33,8 @@ func writeStatus(w io.Writer, status provision.ClusterStatus) {
 	fmt.Fprintf(w, "Name:\t%s\nState:\t%s\n", status.Name, status.State)
 	fmt.Fprintf(w, "Stage:\t%s (up asked for %s)\n", cmp.Or(status.Stage, "none confirmed yet"), status.RequestedStage)
 	fmt.Fprintf(w, "Domain:\t%s on %s\nDirectory:\t%s\n", status.Domain, status.Subnet, status.Dir)
-	writeFields(w, "Version", status.Version, "Console", status.ConsoleURL, "Kubeconfig", status.Kubeconfig, "Created", localTime(status.Created))
+	writeFields(w, "Version", status.Version, "Upgrading to", status.UpgradingTo)
+	writeFields(w, "Console", status.ConsoleURL, "Kubeconfig", status.Kubeconfig, "Created", localTime(status.Created))
 	if status.LoadBalancer {
 		fmt.Fprintf(w, "Load balancer:\t%s\n", cluster.Network{CIDR: status.Subnet}.Gateway())
 	}

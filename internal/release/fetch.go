@@ -23,6 +23,11 @@ func (s Store) Fetch(ctx context.Context, r Release) error {
 	if s.Has(r) {
 		return nil
 	}
+	return s.fetchInTurn(ctx, r, "the installer and oc", s.installer(), oc)
+}
+
+// fetchInTurn holds the release's lock while it fetches some tools. what names those tools in messages.
+func (s Store) fetchInTurn(ctx context.Context, r Release, what string, tools ...tool) error {
 	if err := os.MkdirAll(s.Dir, 0o755); err != nil {
 		return fault.New("%w", err).Remedy("set XDG_CACHE_HOME to a directory that you may write")
 	}
@@ -34,14 +39,14 @@ func (s Store) Fetch(ctx context.Context, r Release) error {
 		}
 	}
 	defer func() { _ = lock.Unlock() }()
-	if err := s.fetchTools(ctx, r); err != nil {
+	if err := s.fetchTools(ctx, r, tools); err != nil {
 		return err
 	}
-	s.Events.Progressf(cluster.StepDone, step, "", "fetched the installer and oc of %s", r.Describe())
+	s.Events.Progressf(cluster.StepDone, step, "", "fetched %s of %s", what, r.Describe())
 	return nil
 }
 
-func (s Store) fetchTools(ctx context.Context, r Release) error {
+func (s Store) fetchTools(ctx context.Context, r Release, tools []tool) error {
 	dir := s.folder(r)
 	description, err := json.Marshal(r)
 	if err := errors.Join(err, os.MkdirAll(dir, 0o755), renameio.WriteFile(filepath.Join(dir, descriptionFile), description, 0o644)); err != nil {
@@ -55,7 +60,7 @@ func (s Store) fetchTools(ctx context.Context, r Release) error {
 	if r.From != "" {
 		get = s.fromImage
 	}
-	for _, t := range []tool{s.installer(), oc} {
+	for _, t := range tools {
 		path := filepath.Join(dir, t.file)
 		if exists(path) {
 			continue

@@ -112,7 +112,7 @@ var symptomRules = []rule{
 			{line: says("degraded: |available: ").unless(logged).when(quotesCondition), common: true, fallback: true, needsWorkers: true, about: "a line of an operator's message, such as `RouteHealthDegraded: …`"},
 			{line: says("reporting degraded status on sync|pool is degraded|marking degraded due to")},
 			{fact: OperatorDegraded, stated: true, atTimeout: true, early: true, about: "a ClusterOperator or MachineConfigPool is degraded"},
-			{fact: OperatorSettling, grace: 20 * time.Minute, atTimeout: true, about: "an operator is unavailable"},
+			{fact: OperatorSettling, grace: 20 * time.Minute, atTimeout: true, about: "an operator is unavailable, or is degraded during an upgrade"},
 			// Healthy installs take 10 to 25 minutes from bootstrap's end to available operators.
 			{fact: OperatorInstalling, grace: 30 * time.Minute, atTimeout: true, about: "an operator is degraded or unavailable before the install has first completed"},
 			{fact: OperatorNeedsNodes, grace: 30 * time.Minute, atTimeout: true, needsWorkers: true, about: "an operator that needs workers is degraded or unavailable"},

@@ -141,6 +141,11 @@ func TestAPIFacts(t *testing.T) {
 	apply("/api/v1/nodes", "v1", "Node", "master-0."+domain, condition("Ready", "True"))
 	awaitFacts(t, installed, slices.Insert(all, 4, "router-pending router-default-1")...)
 
+	// During an upgrade, a router without a node is no fault, and a degraded pool gets more time.
+	progressing := openshift.Condition{Type: "Progressing", Status: "True", LastTransitionTime: begun}
+	check(server.Admin.SetVersion(t.Context(), openshift.VersionStatus{Conditions: []openshift.Condition{available, progressing}}))
+	awaitFacts(t, installed, slices.Concat(all[:4], []string{"operator-settling master", "master: because"})...)
+
 	ca := pki.NewCA(pki.Subject{Name: "another run"})
 	otherRun := pki.Kubeconfig("demo", "https://api."+domain+":6443", ca.Cert, "admin", ca.Issue(pki.Subject{Name: "admin"}))
 	awaitFacts(t, apiCollector(t, server, otherRun, true), "certificate-foreign api."+domain)

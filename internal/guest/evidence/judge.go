@@ -90,6 +90,9 @@ func workersReady(v *view, o *objects) (since time.Time, ready bool) {
 // pendingRouters finds the routers for which no node is still to come. An
 // installed cluster does with one router, as after it has been scaled down.
 func (c *collector) pendingRouters(v *view, o *objects) (facts []diagnose.Fact) {
+	if o.upgrading() {
+		return nil // The router of a drained node waits until that node is back.
+	}
 	joined, hasWorkers := workersReady(v, o)
 	if !hasWorkers || slices.ContainsFunc(v.Plan.NodesOf(cluster.RoleMaster), func(planned cluster.Node) bool {
 		node, _ := o.node(v, planned)
@@ -131,6 +134,8 @@ func (c *collector) unhealthyOperators(v *view, o *objects, bootstrapped bool) (
 			finding = diagnose.OperatorNeedsNodes
 		case !o.installed():
 			finding = diagnose.OperatorInstalling
+		case o.upgrading():
+			finding = diagnose.OperatorSettling // Operators are degraded for minutes while a node drains and reboots.
 		}
 		f := fact(finding, name, "%s %s: %s=%s: %s", kind, name, condition.Type, condition.Status, condition.Message)
 		facts = append(facts, c.since(f, condition.LastTransitionTime.Time, o.bootstrapEnd(), joined, started), fact(diagnose.Message, "", "%s: %s", name, condition.Message))

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -137,4 +138,10 @@ func (o *objects) bootstrapEnd() time.Time {
 // installed reports whether the install has completed once. The cluster version is Available from then on.
 func (o *objects) installed() bool {
 	return len(o.Versions) > 0 && o.Versions[0].Status.Conditions.True("Available")
+}
+
+// upgrading reports whether an installed cluster is going to another release. The pools finish after the cluster version does.
+func (o *objects) upgrading() bool {
+	updating := func(pool conditioned) bool { return pool.Status.Conditions.True("Updating") }
+	return o.installed() && (o.Versions[0].Status.Conditions.True("Progressing") || slices.ContainsFunc(o.Pools, updating))
 }

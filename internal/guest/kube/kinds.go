@@ -27,7 +27,7 @@ var (
 		OldVersion:           "v1beta1", // Up to 4.5.
 	}
 
-	ClusterVersions    = resource[Operator]("config.openshift.io", "v1", "clusterversions")
+	ClusterVersions    = resource[ClusterVersion]("config.openshift.io", "v1", "clusterversions")
 	ClusterOperators   = resource[Operator]("config.openshift.io", "v1", "clusteroperators")
 	Etcds              = resource[Operator]("operator.openshift.io", "v1", "etcds")
 	MachineConfigPools = resource[MachineConfigPool]("machineconfiguration.openshift.io", "v1", "machineconfigpools")
@@ -55,15 +55,11 @@ func (c Conditions) Get(kind string) metav1.Condition {
 // True reports whether a condition is present and true.
 func (c Conditions) True(kind string) bool { return c.Get(kind).Status == metav1.ConditionTrue }
 
-// Operator is what we read of a ClusterVersion, a ClusterOperator or an operator's own object.
+// Operator is what we read of a ClusterOperator or an operator's own object.
 type Operator struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Status            struct {
 		Conditions Conditions `json:"conditions"`
-		// Desired is a ClusterVersion's release.
-		Desired struct {
-			Version string `json:"version"`
-		} `json:"desired"`
 	} `json:"status"`
 }
 

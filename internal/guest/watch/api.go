@@ -13,7 +13,6 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/poll"
-	"github.com/virtshift/virtshift/internal/base/redact"
 	"github.com/virtshift/virtshift/internal/guest/kube"
 )
 
@@ -36,6 +35,9 @@ type API struct {
 	Routers func(ctx context.Context, host string) ([]netip.Addr, error)
 	// Recovery, if set, makes a client that gets in while the API's certificate has expired.
 	Recovery func(context.Context) (*kube.Client, error)
+
+	// rejectionGrace, if set, replaces defaultRejectionGrace.
+	rejectionGrace time.Duration
 }
 
 // InstallerSteadyFor is the SteadyFor that openshift-install uses.
@@ -138,14 +140,6 @@ func (a API) IngressCA(ctx context.Context) ([]byte, error) {
 		bundle, err = managed.Get(ctx, a.Client, "router-ca") // The first releases' name for it.
 	}
 	return []byte(bundle.Data["ca-bundle.crt"]), err
-}
-
-// Version is that of the cluster's release, or empty if it cannot be read.
-func (a API) Version(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	version, _ := kube.ClusterVersions.Get(ctx, a.Client, "version")
-	return redact.StripControl(version.Status.Desired.Version)
 }
 
 // ConsoleURL is empty for a cluster without the console capability.

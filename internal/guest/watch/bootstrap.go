@@ -45,7 +45,7 @@ func bootstrapComplete(maps []corev1.ConfigMap) (bool, string) {
 
 // memberRemoved guards etcd's quorum. The operator sets its condition only
 // once it is true, so its absence means "not yet" or "never", by release.
-func memberRemoved(versions, etcds []kube.Operator) (bool, string) {
+func memberRemoved(versions []kube.ClusterVersion, etcds []kube.Operator) (bool, string) {
 	const waiting, left = "the bootstrap node is still an etcd member", "the bootstrap node has left etcd"
 	present := false
 	for _, etcd := range etcds {

@@ -36,10 +36,9 @@ func (a API) Cluster(ctx context.Context) error {
 	conditions = append(conditions,
 		condition{name: "operators", hint: clusterHint, observe: operators.observing(kube.ClusterOperators.Mirror(ctx, a.Client, changed))},
 		condition{name: "pools", hint: clusterHint, observe: describing(kube.MachineConfigPools.Mirror(ctx, a.Client, changed), poolsSettled)},
-		condition{name: "version", hint: clusterHint, observe: describing(kube.ClusterVersions.Mirror(ctx, a.Client, changed), versionSettled)},
 		condition{name: "route", hint: routeHint, last: true, observe: func() (bool, string) { return a.routeAnswers(ctx) }},
 	)
-	return await(ctx, a.Events, changed, append(conditions, pods...)...)
+	return a.awaitWithVersion(ctx, changed, versionSettled, append(conditions, pods...)...)
 }
 
 // Nodes is the part of Cluster that can hold while a node outside the plan is off.
@@ -50,7 +49,7 @@ func (a API) Nodes(ctx context.Context) error {
 	conditions, _ := a.nodeConditions(ctx, changed)
 	pods, removeTestPods := a.podConditions(ctx)
 	defer removeTestPods()
-	return await(ctx, a.Events, changed, append(conditions, pods...)...)
+	return a.awaitWithVersion(ctx, changed, upgradeComplete, append(conditions, pods...)...)
 }
 
 // observing judges the operators of a mirror. The time that they must stay settled starts again whenever the API has been away.
@@ -77,7 +76,7 @@ func (a API) nodeConditions(ctx context.Context, changed chan<- struct{}) (condi
 	return conditions, judges
 }
 
-// LooksReady takes one look at the nodes, operators and pools, and waits for nothing.
+// LooksReady takes one look at the nodes, operators, pools and version, and waits for nothing.
 func (a API) LooksReady(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
@@ -85,7 +84,8 @@ func (a API) LooksReady(ctx context.Context) bool {
 	leases, leasesErr := kube.NodeLeases.List(ctx, a.Client)
 	operators, operatorsErr := kube.ClusterOperators.List(ctx, a.Client)
 	pools, poolsErr := kube.MachineConfigPools.List(ctx, a.Client)
-	if errors.Join(nodesErr, operatorsErr, poolsErr) != nil {
+	versions, versionsErr := kube.ClusterVersions.List(ctx, a.Client)
+	if errors.Join(nodesErr, operatorsErr, poolsErr, versionsErr) != nil {
 		return false
 	}
 	for _, node := range a.Plan.NodesOf(cluster.RoleMaster, cluster.RoleWorker) {
@@ -96,5 +96,6 @@ func (a API) LooksReady(ctx context.Context) bool {
 	}
 	calm, _ := (&operatorJudge{nodesReady: func() bool { return true }, warn: func(string) {}}).settled(operators)
 	updated, _ := poolsSettled(pools)
-	return calm && updated
+	upgraded, _ := upgradeComplete(versions)
+	return calm && updated && upgraded
 }

@@ -52,7 +52,7 @@ func TestMemberRemoved(t *testing.T) {
 		if c.conditions != nil {
 			etcds = objects[kube.Operator](t, "cluster", "", longAgo, c.conditions...)
 		}
-		versions := objects[kube.Operator](t, "version", fmt.Sprintf(`"desired": {"version": %q},`, c.release), longAgo)
+		versions := objects[kube.ClusterVersion](t, "version", fmt.Sprintf(`"desired": {"version": %q},`, c.release), longAgo)
 		if got, seen := memberRemoved(versions, etcds); got != c.want {
 			t.Errorf("release %q with %v: got %t (%s)", c.release, c.conditions, got, seen)
 		}
@@ -94,7 +94,7 @@ func TestInsightsIsOnlyWarnedOf(t *testing.T) {
 		"Cluster operators dns, insights are not available": false,
 		"Cluster operator dns is degraded":                  false,
 	} {
-		versions := objects[kube.Operator](t, "version", "", longAgo, "Failing=True", "Available=True", "Progressing=False")
+		versions := objects[kube.ClusterVersion](t, "version", "", longAgo, "Failing=True", "Available=True", "Progressing=False")
 		versions[0].Status.Conditions[0].Message = message
 		if got, seen := versionSettled(versions); got != want {
 			t.Errorf("%s: got %t (%s)", message, got, seen)
@@ -148,7 +148,7 @@ func TestUnsettledObjects(t *testing.T) {
 		return poolsSettled(objects[kube.MachineConfigPool](t, "worker", `"machineCount": 2, "updatedMachineCount": 1,`, longAgo, pairs...))
 	}
 	version := func(pairs ...string) (bool, string) {
-		return versionSettled(objects[kube.Operator](t, "version", "", longAgo, pairs...))
+		return versionSettled(objects[kube.ClusterVersion](t, "version", "", longAgo, pairs...))
 	}
 	for _, c := range []struct {
 		judge      func(...string) (bool, string)

@@ -2,8 +2,6 @@ package watch
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -86,21 +84,4 @@ func poolsSettled(pools []kube.MachineConfigPool) (bool, string) {
 		return false, summarize(complaints)
 	}
 	return true, "every machine config pool is updated"
-}
-
-func versionSettled(versions []kube.Operator) (bool, string) {
-	for _, version := range versions {
-		if version.Name != "version" {
-			continue
-		}
-		// With more than one operator at fault, the message starts otherwise.
-		conditions := slices.DeleteFunc(slices.Clone(version.Status.Conditions), func(c metav1.Condition) bool {
-			return c.Type == "Failing" && strings.HasPrefix(c.Message, "Cluster operator "+kube.InsightsOperator+" ")
-		})
-		if complaint := complain(conditions, "Failing"); complaint != "" {
-			return false, "the cluster version " + complaint
-		}
-		return true, explain("the cluster version is available", version.Status.Desired.Version)
-	}
-	return false, "no ClusterVersion exists yet"
 }

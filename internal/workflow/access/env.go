@@ -6,15 +6,12 @@ import (
 	"errors"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/guest/proxy"
-	"github.com/virtshift/virtshift/internal/release"
-	"github.com/virtshift/virtshift/internal/workflow/project"
 	"github.com/virtshift/virtshift/internal/workflow/target"
 )
 
@@ -27,22 +24,11 @@ type Environment struct {
 // Env returns the environment for a cluster. Where it needs the proxy, it starts that in the background with program.
 func Env(ctx context.Context, c *target.Cluster, viaProxy bool, program string, events cluster.Sink) (Environment, error) {
 	environment, err := kubeEnvironment(ctx, c, viaProxy, program, events)
-	if pinned := project.Pinned(c.State); err == nil && pinned.Version != "" {
-		addOC(environment, pinned, events)
+	if err != nil {
+		return Environment{}, err
 	}
-	return environment, err
-}
-
-// addOC puts a release's oc first on the PATH, in place of any other release's.
-func addOC(environment Environment, pinned release.Release, events cluster.Sink) {
-	dir, _ := release.DefaultDir()
-	oc := release.Store{Dir: dir}.OC(pinned)
-	if _, err := os.Stat(oc); err != nil {
-		events.Progressf(cluster.StepWarning, "env", "", "this machine lacks the cluster's oc; `virtshift release fetch %s` gets it", pinned.Exact())
-		return
-	}
-	others := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(entry string) bool { return filepath.Dir(entry) == dir })
-	environment.Variables["PATH"] = strings.Join(append([]string{filepath.Dir(oc)}, others...), string(filepath.ListSeparator))
+	addOC(ctx, environment, c, events)
+	return environment, nil
 }
 
 func kubeEnvironment(ctx context.Context, c *target.Cluster, viaProxy bool, program string, events cluster.Sink) (Environment, error) {

@@ -2,7 +2,6 @@
 package readiness
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/guest/evidence"
+	"github.com/virtshift/virtshift/internal/guest/kube"
 	"github.com/virtshift/virtshift/internal/guest/watch"
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
@@ -29,7 +29,7 @@ var errFatalFinding = fault.Mark(errors.New("found a cause that cannot heal"), c
 // Result is what a wait learned. With an error, only Findings is set.
 type Result struct {
 	ConsoleURL string
-	Version    string
+	Version    kube.ClusterVersion
 	Findings   []cluster.Finding
 }
 
@@ -115,7 +115,7 @@ func (w waiter) recordStage(ctx context.Context, result Result) error {
 				state.Reached = w.stage
 			}
 			if w.stage == cluster.StageCluster {
-				state.Running.Version, state.ConsoleURL = cmp.Or(result.Version, state.Running.Version), result.ConsoleURL
+				state.Running, state.ConsoleURL = runningRelease(result.Version, state.Running), result.ConsoleURL
 				if state.Stale {
 					state.Stale, state.Paused = false, 0
 				}

@@ -97,6 +97,8 @@ func TestAManifestThatDoesNotFitIsRefused(t *testing.T) {
 		{`"name": "demo"`, `"name": "../demo"`, "not valid"},
 		{`"name": "demo"`, `"name": "other"`, "not that of cluster other"},
 		{`"4.18.0"`, `"../../bin"`, "not valid"},
+		{`"format": 1`, `"format": 1, "runningVersion": "../../bin"`, "runningVersion"},
+		{`"format": 1`, `"format": 1, "consoleURL": "https://x\u001b[2J"`, "consoleURL"},
 		{`"worker-0"`, `"../worker-0"`, "does not fit"},
 		{`"192.168.126.51"`, `"10.0.0.1"`, "does not fit"},
 		{`["storage"]`, `["default"]`, "does not fit"},

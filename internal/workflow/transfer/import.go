@@ -127,6 +127,7 @@ func (f *File) createRecord(ctx context.Context, l *target.Locked, r install.Req
 	state := record.New(p.Spec, plan, p.Dir)
 	state.Removing, state.Stage, state.InstalledWorkers = true, cluster.Stage(m.Stage), m.InstalledWorkers
 	state.Release = record.Release{Version: m.Release, Image: m.ReleaseImage, From: m.ReleaseFrom}
+	state.Running, state.ConsoleURL = record.Release{Version: m.RunningVersion, Image: m.RunningImage}, m.ConsoleURL
 	state.Assets, state.AssetsExpire, state.CertificatesExpire = p.Assets.Fingerprint(), p.Assets.Validity().NotAfter, m.CertificatesExpire
 	state.ImageVolume, state.Layers = imageRole, map[string]string{}
 	state.BaseImage, state.BaseImageBytes = state.Path(state.ImageVolume), m.ImageCapacity

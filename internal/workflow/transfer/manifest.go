@@ -33,6 +33,10 @@ type manifest struct {
 	ReleaseImage       string         `json:"releaseImage,omitempty"`
 	ReleaseFrom        string         `json:"releaseFrom,omitempty"`
 	CertificatesExpire time.Time      `json:"certificatesExpire,omitzero"`
+	// RunningVersion, RunningImage and ConsoleURL are what the cluster last reported. After an upgrade, the first two differ from Release.
+	RunningVersion string `json:"runningVersion,omitempty"`
+	RunningImage   string `json:"runningImage,omitempty"`
+	ConsoleURL     string `json:"consoleURL,omitempty"`
 	// Cached says that the nodes look for images in the exporting host's cache first.
 	Cached bool `json:"cached,omitempty"`
 	// NVRAMTemplate is only compared, to tell whether a host has the same firmware.
@@ -59,6 +63,7 @@ func describe(state *record.State) manifest {
 		Format: newestFormat, Name: state.Plan.Name, Subnet: state.Plan.Network.CIDR, Stage: string(state.Stage),
 		InstalledWorkers: state.InstalledWorkers, MastersSchedulable: state.Plan.MastersSchedulable, RoutersOnWorkers: state.Plan.RoutersOnWorkers,
 		Release: state.Release.Version, ReleaseImage: state.Release.Image, ReleaseFrom: state.Release.From,
+		RunningVersion: state.Running.Version, RunningImage: state.Running.Image, ConsoleURL: state.ConsoleURL,
 		CertificatesExpire: state.CertificatesExpire, Cached: len(state.Cached) > 0, ImageCapacity: state.BaseImageBytes,
 	}
 	for _, node := range state.Plan.Nodes {
@@ -77,6 +82,8 @@ func describe(state *record.State) manifest {
 var (
 	validName    = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{0,252}$`)
 	validRelease = regexp.MustCompile(`^(\w[\w.+-]{0,99})?$`)
+	// validAddress is printable ASCII with no space, as an image's name and a URL are.
+	validAddress = regexp.MustCompile(`^[!-~]{0,1000}$`)
 )
 
 // parseManifest reads the format first, since a newer one may have given a key another type.
@@ -93,6 +100,9 @@ func parseManifest(source string, text []byte) (m manifest, err error) {
 	}
 	if err == nil && (m.Format < 1 || !validName.MatchString(m.Name) || !validRelease.MatchString(m.Release) || m.ImageCapacity <= 0 || m.VolumeBytes <= 0) {
 		err = errors.New("its format, name, release or sizes are not valid")
+	}
+	if err == nil && (!validRelease.MatchString(m.RunningVersion) || !validAddress.MatchString(m.RunningImage) || !validAddress.MatchString(m.ConsoleURL)) {
+		err = errors.New("its runningVersion, runningImage or consoleURL is not valid")
 	}
 	if err != nil {
 		return m, fault.Invalid("%s in %s cannot be used: %w", manifestMember, source, err).Remedy("export the cluster again")
