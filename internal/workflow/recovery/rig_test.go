@@ -105,9 +105,11 @@ func (r rig) scale(workers int) error {
 	}, converge.Apply)
 }
 
-func (r rig) save(name string) error {
+func (r rig) save(name string) error { return r.saveAs(snapshot.Request{Name: name}) }
+
+func (r rig) saveAs(request snapshot.Request) error {
 	return r.locked(recovery.Save, func(ctx context.Context, c converge.Cluster) error {
-		_, err := snapshot.Save(ctx, c, record.Snapshot{Name: name}, false)
+		_, err := snapshot.Save(ctx, c, request)
 		return err
 	})
 }
@@ -205,14 +207,14 @@ func (r rig) expectCleanDown() {
 // noGuests stands for all that happens inside the nodes, and for what they are installed from.
 type noGuests struct{}
 
-func (noGuests) EnsureImage(context.Context) error                                { return nil }
-func (noGuests) EnsureAssets(context.Context) error                               { return nil }
-func (noGuests) RemoveFiles(context.Context) error                                { return nil }
-func (noGuests) CanAdd() error                                                    { return nil }
-func (noGuests) Drain(context.Context, *record.State, []cluster.Node, bool) error { return nil }
-func (noGuests) Forget(context.Context, *record.State, []cluster.Node)            {}
-func (noGuests) CatchUp(context.Context, *record.State, []cluster.Node)           {}
-func (noGuests) CertificatesExpire(context.Context, *record.State) time.Time      { return time.Time{} }
+func (noGuests) EnsureImage(context.Context) error                                    { return nil }
+func (noGuests) EnsureAssets(context.Context) error                                   { return nil }
+func (noGuests) RemoveFiles(context.Context) error                                    { return nil }
+func (noGuests) CanAdd() error                                                        { return nil }
+func (noGuests) Drain(context.Context, *record.State, []cluster.Node, bool) error     { return nil }
+func (noGuests) Forget(context.Context, *record.State, []cluster.Node)                {}
+func (noGuests) CatchUp(context.Context, *record.State, []cluster.Node) time.Duration { return 0 }
+func (noGuests) CertificatesExpire(context.Context, *record.State) time.Time          { return time.Time{} }
 func (noGuests) Configurer(context.Context, *record.State) func(cluster.Node) ([]byte, error) {
 	return func(cluster.Node) ([]byte, error) { return []byte("{}"), nil }
 }
