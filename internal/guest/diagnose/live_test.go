@@ -71,6 +71,23 @@ func TestALiveLineMustKeepComing(t *testing.T) {
 	run.want("", false)
 }
 
+func TestBootstrapsLookupOfIPv4AloneIsNoCauseInALiveWait(t *testing.T) {
+	const complaint = "Unable to resolve API_URL api.demo.test\nUnable to resolve API_INT_URL api-int.demo.test"
+	run := newLiveRun(t)
+	journal, records := run.Log(LogOptions{Node: "bootstrap"}), run.Log(LogOptions{Node: "bootstrap", Secondhand: true})
+	run.during(10*time.Minute, func() {
+		must(io.WriteString(journal, complaint+"\n"))
+		records.Report(Fact{Kind: Message, Evidence: complaint})
+	})
+	run.want("", false)
+
+	saved := New(Options{})
+	must(io.WriteString(saved.Log(LogOptions{}), complaint+"\n"))
+	if got := strings.Join(causes(saved.Verdict().Findings), " "); got != "dns-record" {
+		t.Errorf("a saved log, for which no record can be probed, has the causes %q", got)
+	}
+}
+
 func TestAClusterThatWasOffGetsTimeToRenewItsCertificates(t *testing.T) {
 	run := newLiveRun(t)
 	api := run.Log(LogOptions{Secondhand: true})

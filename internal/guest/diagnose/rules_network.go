@@ -87,7 +87,9 @@ var networkRules = []rule{
 		signals: []signal{
 			// Operators repeat an old error for minutes, and live records are probed anyway.
 			{line: says("no such host|nxdomain|could not resolve host|name or service not known").when(namesRecord), subject: missingName, grace: 5 * time.Minute},
-			{line: says("error querying dns srv records|unable to resolve api_int_url|unable to resolve api_url").unless("_etcd-server |_etcd-client"), grace: 5 * time.Minute},
+			{line: says("error querying dns srv records").unless("_etcd-server |_etcd-client"), grace: 5 * time.Minute},
+			// Bootstrap asks for A records only, so with IPv6 alone it prints this in a healthy install.
+			{line: says("unable to resolve api_int_url|unable to resolve api_url"), fileOnly: true},
 			{fact: RecordMissing, grace: 3 * time.Second, about: "the network's dnsmasq has no answer for a planned name"},
 		},
 		recovery: []phrase{nameResolved, says("successfully resolved api_int_url")},
