@@ -44,21 +44,11 @@ func lifeOfTinyGuests(h *testHost, dir string, between func()) {
 	step(two, "up", "--wait-for", "started")
 	h.eventually("the firmware's banner", func() bool { return strings.Contains(h.consoleLog("master-0"), "SeaBIOS") })
 	h.must("preflight", "--dir", dir, "--only", "host-dns").expect(0, "resolves api and *.apps")
-	stopAndStart := func() {
-		h.t.Helper()
-		h.must("stop", "--timeout", "0", "--dir", dir)
-		step(two, "start")
-	}
 	step(two, "snapshot", "save", "older")
-	stopAndStart()
 	step(three, "scale", "--workers", "1")
 	step(three, "snapshot", "save", "newer")
 	step(two, "snapshot", "restore", "older", "--yes")
-	stopAndStart()
 	step(two, "snapshot", "save", "branch")
-	h.must("stop", "--timeout", "0", "--dir", dir)
-	h.storePartialChain("demo-master-0")
-	step(two, "start")
 	expectNoWarning(h.must("snapshot", "delete", "branch", "--dir", dir))
 	h.must("snapshot", "delete", "newer", "--dir", dir)
 	h.t.Log(h.must("snapshot", "delete", "older", "--dir", dir)) // AppArmor leaves this merge to stop.
@@ -119,10 +109,37 @@ printf %s '{"version": 1, "changes": [{"check": "host-dns", "cluster": "old", "f
 func TestHostWithAppArmor(t *testing.T) {
 	t.Parallel()
 	h, dir := newVMHost(t, stock.AppArmor)
-	lifeOfTinyGuests(h, dir, func() { h.expectConfined("qemu-system", `^libvirt-.* \(enforce\)`, len(h.runningDomains())) })
+	expectEnforced := func(h *testHost) { h.expectConfined("qemu-system", `^libvirt-.* \(enforce\)`, len(h.runningDomains())) }
 
-	h.Sh(t, "echo 'storagePath: /etc/disks' >>"+dir+"/virtshift.yaml")
-	h.preflight(dir, "--only", "storage-access").failsOnly("storage-access").expect(3, "AppArmor")
+	t.Run("a start after a save", func(t *testing.T) {
+		h := h.in(t)
+		run := func(args ...string) {
+			t.Helper()
+			h.must(append(args, "--dir", dir)...)
+			t.Log(args)
+		}
+		run("up", "--wait-for", "started")
+		run("snapshot", "save", "first")
+		run("stop", "--timeout", "0")
+		run("start")
+
+		run("snapshot", "restore", "first", "--yes")
+		run("stop", "--timeout", "0")
+		h.storePartialChain("demo-master-0")
+		h.sh("virsh --connect qemu:///system start demo-master-0").expect(1, "Permission denied")
+		run("start")
+		h.expectRunning("demo-bootstrap demo-master-0")
+		expectEnforced(h)
+		run("down", "--yes")
+	})
+
+	t.Run("every other command", func(t *testing.T) {
+		h := h.in(t)
+		lifeOfTinyGuests(h, dir, func() { expectEnforced(h) })
+
+		h.Sh(t, "echo 'storagePath: /etc/disks' >>"+dir+"/virtshift.yaml")
+		h.preflight(dir, "--only", "storage-access").failsOnly("storage-access").expect(3, "AppArmor")
+	})
 }
 
 func TestHostWithModularDaemons(t *testing.T) {
