@@ -37,6 +37,9 @@ type Plan struct {
 	// RoutersOnWorkers says that a lone master leaves the routers to the nodes
 	// with the worker role, as it does before 4.11.
 	RoutersOnWorkers bool `json:"routersOnWorkers,omitempty"`
+	// RoutersSeenOn names the nodes on which a command last saw the default routers. While it is
+	// empty, as in a new plan, *.apps names every node where a router can run.
+	RoutersSeenOn []string `json:"routersSeenOn,omitempty"`
 	// LoadBalancer says that api, api-int and *.apps name the gateway, where the host service passes connections on.
 	LoadBalancer bool `json:"loadBalancer,omitempty"`
 	// These are the Spec's.
@@ -117,6 +120,7 @@ func (p Plan) WithNodes(nodes []Node) Plan {
 	for _, node := range nodes {
 		p.PeakMemoryMiB += node.MemoryMiB
 	}
+	p.RoutersSeenOn = p.plannedRouters()
 	p.Records = p.records()
 	return p
 }

@@ -50,19 +50,6 @@ func (p Plan) AddressesOf(nodes []Node) (addresses []netip.Addr) {
 // APINodes lists the nodes behind api and api-int.
 func (p Plan) APINodes() []Node { return p.NodesOf(RoleBootstrap, RoleMaster) }
 
-// RouterNodes lists the nodes behind *.apps. On platform none, a lone master
-// runs the router even when there are workers, unless RoutersOnWorkers is set.
-func (p Plan) RouterNodes() []Node {
-	switch masters := p.NodesOf(RoleMaster); {
-	case len(masters) == 1 && !p.RoutersOnWorkers:
-		return masters
-	case p.MastersSchedulable:
-		return p.NodesOf(RoleMaster, RoleWorker)
-	default:
-		return p.NodesOf(RoleWorker)
-	}
-}
-
 // OwnsWildcard is false when one of the user's dnsmasq options answers for *.apps.
 func (p Plan) OwnsWildcard() bool {
 	return !slices.ContainsFunc(p.Network.DNSMasqOptions, func(option DNSMasqOption) bool {
@@ -98,7 +85,7 @@ func (p Plan) records() []Record {
 		records = append(records, Record{"SRV", "_etcd-server-ssl._tcp." + p.Domain, fmt.Sprintf("0 10 2380 etcd-%d.%s", i, p.Domain)})
 	}
 	if p.OwnsWildcard() {
-		addA("*.apps", p.AddressesOf(p.RouterNodes())...)
+		addA("*.apps", p.AddressesOf(p.WildcardNodes())...)
 	}
 	if gateway := p.Network.Gateway(); gateway.Is6() {
 		records = append(records, AddressRecord(p.CacheHost(), gateway))

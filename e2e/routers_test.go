@@ -18,8 +18,8 @@ func TestCompactClusterWithAMasterThatRunsNoRouter(t *testing.T) {
 	c := labCluster{h, h.labDir("demo", 3, 0)}
 	expectNoCause(h.must("up", "--dir", c.dir, "-o", "json"))
 	c.expectNodes("master-0", "master-1", "master-2")
-	h.expectEqual("*.apps", h.dig("any.apps"+labDomain), "192.168.126.11 192.168.126.12 192.168.126.13")
 	routers := c.oc("get", "pods", "-n", "openshift-ingress", "-o", "jsonpath={.items[*].spec.nodeName}")
+	h.expectWildcard(strings.Fields(strings.ReplaceAll(routers, labDomain, ""))...)
 	if console := c.openConsole(); len(strings.Fields(routers)) != 2 || !strings.Contains(routers, strings.TrimPrefix(console, "lab console, through ")) {
 		t.Errorf("the routers are on %s, and the console says %q", routers, console)
 	}

@@ -109,6 +109,8 @@ func (e *checker) lookUp(ctx context.Context, name string) (netip.Addr, bool) {
 
 // staleHostsLine finds a line of the user's that gives api, or a node, an address that it does not have.
 func (e *checker) staleHostsLine(ctx context.Context) (number int, line string) {
+	// A line cannot follow the routers, so it may name any node where a router can run.
+	records := slices.Concat(e.Plan.Records, e.Plan.WithRoutersOn(nil).Records)
 	ours := false
 	for i, line := range strings.Split(e.text(ctx, "/etc/hosts"), "\n") {
 		entry, comment, _ := strings.Cut(line, "#")
@@ -124,8 +126,8 @@ func (e *checker) staleHostsLine(ctx context.Context) (number int, line string) 
 			if strings.HasSuffix(name, ".apps."+e.Plan.Domain) {
 				name = "*.apps." + e.Plan.Domain
 			}
-			planned := slices.ContainsFunc(e.Plan.Records, func(r cluster.Record) bool { return r.Name == name })
-			if planned && !slices.Contains(e.Plan.Records, cluster.AddressRecord(name, address)) {
+			planned := slices.ContainsFunc(records, func(r cluster.Record) bool { return r.Name == name })
+			if planned && !slices.Contains(records, cluster.AddressRecord(name, address)) {
 				return i + 1, strings.Join(words, " ")
 			}
 		}

@@ -18,6 +18,9 @@ func (r *State) SetLeftOff(off bool, nodes ...cluster.Node) {
 		machine := r.Machines[node.Name]
 		machine.LeftOff = off
 		r.Machines[node.Name] = machine
+		if off {
+			r.ForgetRouterOn(node.Name)
+		}
 	}
 }
 

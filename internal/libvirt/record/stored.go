@@ -83,6 +83,8 @@ type storedPlan struct {
 	Records            []struct{} `json:"records"`
 	MastersSchedulable bool       `json:"mastersSchedulable"`
 	RoutersOnWorkers   bool       `json:"routersOnWorkers,omitempty"`
+	// Without this, *.apps names every node where a router can run, until the next wait.
+	RoutersSeenOn []string `json:"routersSeenOn,omitempty" format:"1"`
 	// Without this, DNS would name a balancer that has stopped listening.
 	LoadBalancer bool `json:"loadBalancer,omitempty" format:"2"`
 	// These are empty for amd64 and for a BIOS.

@@ -87,6 +87,7 @@ func startNodes(ctx context.Context, c Cluster, nodes []machine.Status) error {
 			entry := state.Machines[n.Name]
 			if !resumes(n) {
 				entry.FirstBoot, entry.Started, entry.ClockBehind, state.Reached = !entry.Booted, time.Now(), false, ""
+				state.ForgetRouterOn(n.Name)
 			}
 			entry.Booted, entry.Refit, entry.TPM = true, false, ""
 			state.Machines[n.Name] = entry

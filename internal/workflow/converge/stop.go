@@ -33,8 +33,14 @@ func Stop(ctx context.Context, c Cluster, timeout time.Duration) (overdue []stri
 
 // StopNode shuts one node down as Stop does. The record is told first, so that no watcher takes it for a fault.
 func StopNode(ctx context.Context, c Cluster, node cluster.Node, timeout time.Duration) (overdue []string, err error) {
+	hadRouter := slices.Contains(c.Record.State().Plan.RoutersSeenOn, node.Name)
 	if err := SetLeftOff(ctx, c, true, node); err != nil {
 		return nil, err
+	}
+	if hadRouter {
+		if err := SyncWildcard(ctx, c); err != nil {
+			return nil, err
+		}
 	}
 	if timeout > 0 {
 		if err := shutDown(ctx, c, []cluster.Node{node}, time.Now().Add(timeout)); err != nil {

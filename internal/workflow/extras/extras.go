@@ -50,7 +50,7 @@ func ensure(ctx context.Context, l *target.Locked, c *addons.Cluster, wanted clu
 	for _, node := range c.Plan.Nodes {
 		c.Resumed[node.Name] = true
 	}
-	return c.Cluster(ctx)
+	return readiness.AfterChange(ctx, l, c.API)
 }
 
 // AfterScale gives new workers their volumes, if the cluster has that add-on.

@@ -110,5 +110,9 @@ func (b bystander) checkStarted(ctx context.Context) error {
 	if !c.State.Booted() {
 		c.State, c.Files = state, project.FilesOf(state, c.Files.Dir) // An up beside us has made the assets since we looked.
 	}
-	return clusternet.Probe(ctx, c.Host, state.Plan)
+	err = clusternet.Probe(ctx, c.Host, state.Plan)
+	if !wildcardLagsRecord(state, err) {
+		return err
+	}
+	return b.change(ctx, func(c converge.Cluster) error { return converge.SyncWildcard(ctx, c) })
 }

@@ -69,7 +69,8 @@ func (w waiter) passStages(ctx context.Context, state *record.State) (result Res
 				return err
 			}
 		}
-		if err := awaitCluster(ctx, api, state); err != nil {
+		err := followRouters(ctx, w.access, api, func(api watch.API) error { return awaitCluster(ctx, api, state) })
+		if err != nil {
 			return err
 		}
 		if renewing(state) {

@@ -153,8 +153,8 @@ func (r *restore) switchRecord(ctx context.Context) error {
 		for _, layer := range r.layers {
 			state.Machines[layer.Name] = record.Machine{Storage: layer.Next, Booted: true}
 		}
-		state.SetPlan(r.plan(state))
-		state.Resized = nil // The next up works them out again, from the hardware that the snapshot has.
+		state.SetPlan(r.plan(state).WithRoutersOn(nil)) // The snapshot may have its routers on other nodes.
+		state.Resized = nil                             // The next up works them out again, from the hardware that the snapshot has.
 		state.Restoring, state.Reached = r.snapshot.Name, r.snapshot.Reached
 		state.Contents, state.PausedSince = r.snapshot.Contents, r.snapshot.Created
 		// Nothing is known of the pods in the memory of a cluster that was not ready.
