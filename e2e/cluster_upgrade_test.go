@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -11,10 +10,7 @@ import (
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/lab"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
-	"github.com/virtshift/virtshift/provision"
 )
-
-const firstRelease, secondRelease = "4.18.0", "4.19.0"
 
 // upgradeLab is a lab cluster whose registry has a second release.
 type upgradeLab struct {
@@ -130,39 +126,8 @@ func (c upgradeLab) stopAndExport() {
 	imported.expectVersion(secondRelease, "")
 }
 
-func (c labCluster) expectVersion(running, upgradingTo string) {
-	c.t.Helper()
-	status := c.status()
-	c.expectEqual("the version in status", status.Version, running)
-	c.expectEqual("the upgrade in status", status.UpgradingTo, upgradingTo)
-}
-
-// expectOC wants env to put a version's folder of the release cache first on the PATH.
-func (c labCluster) expectOC(version string) {
-	c.t.Helper()
-	var env provision.Environment
-	c.must("env", "--dir", c.dir, "-o", "json").decode(&env)
-	folder, _, _ := strings.Cut(env.Variables["PATH"], ":")
-	if !strings.HasPrefix(filepath.Base(folder), version+"-") {
-		c.t.Fatalf("env puts %q first on the PATH, and the cluster runs %s", folder, version)
-	}
-	c.Must(c.t, folder+"/oc", "version", "--client")
-}
-
 func (c labCluster) bootIDs() []string {
 	c.t.Helper()
 	const read = "cat /proc/sys/kernel/random/boot_id"
 	return []string{c.onNode("master-0", read), c.onNode("worker-0", read)}
-}
-
-// pruneReleases returns the versions that were removed.
-func (c labCluster) pruneReleases() string {
-	c.t.Helper()
-	var pruned struct{ Removed []provision.Release }
-	c.must("release", "prune", "--yes", "-o", "json").decode(&pruned)
-	var versions []string
-	for _, release := range pruned.Removed {
-		versions = append(versions, release.Version)
-	}
-	return strings.Join(versions, " ")
 }
