@@ -24,9 +24,30 @@ type document struct {
 	problems []problem
 	// failed holds the paths that have a problem.
 	failed map[string]bool
-	// mappings lists those that were read, and asked the keys that were looked up in each.
+	// mappings lists the mappings that were read, in that order, and indexes has the index of each.
 	mappings []field
-	asked    map[*yaml.Node][]string
+	indexes  map[*yaml.Node]*index
+}
+
+// index finds the keys of one mapping at once, however many it has, and remembers which were looked up.
+type index struct {
+	// positions has the place of each folded key in the mapping's Content.
+	positions map[string]int
+	// asked has the folded keys that were looked up, and known the same keys as they were spelt, in that order.
+	asked map[string]bool
+	known []string
+}
+
+func (d *document) indexOf(mapping field) *index {
+	if known, found := d.indexes[mapping.node]; found {
+		return known
+	}
+	made := &index{positions: map[string]int{}, asked: map[string]bool{}}
+	for i, key := range mapping.keys() {
+		made.positions[d.fold(key.Value)] = 2 * i
+	}
+	d.mappings, d.indexes[mapping.node] = append(d.mappings, mapping), made
+	return made
 }
 
 type problem struct {
@@ -35,7 +56,7 @@ type problem struct {
 }
 
 func readDocument(file File, anyCase bool) *document {
-	d := &document{name: file.Name, anyCase: anyCase, failed: map[string]bool{}, asked: map[*yaml.Node][]string{}}
+	d := &document{name: file.Name, anyCase: anyCase, failed: map[string]bool{}, indexes: map[*yaml.Node]*index{}}
 	if len(file.Data) > MaxYAMLBytes {
 		d.report(1, "", "is larger than the limit of 1 MiB (1048576 bytes); check that it is the right file")
 		return d

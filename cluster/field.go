@@ -53,19 +53,18 @@ func (f field) keys() []*yaml.Node {
 func (f field) get(key string) field {
 	d := f.document
 	child := f.child(key, f.line)
-	if f.isSet() && !f.is(yaml.MappingNode) {
-		f.fail("is not a mapping; write its keys, such as %s, as key: value lines with no dash before them", key)
-	}
-	if f.is(yaml.MappingNode) && !slices.Contains(d.asked[f.node], key) {
-		if d.asked[f.node] == nil {
-			d.mappings = append(d.mappings, f)
+	if !f.is(yaml.MappingNode) {
+		if f.isSet() {
+			f.fail("is not a mapping; write its keys, such as %s, as key: value lines with no dash before them", key)
 		}
-		d.asked[f.node] = append(d.asked[f.node], key)
+		return child
 	}
-	for i, found := range f.keys() {
-		if d.fold(found.Value) == d.fold(key) {
-			child.line, child.node = found.Line, f.node.Content[2*i+1]
-		}
+	index, folded := d.indexOf(f), d.fold(key)
+	if !index.asked[folded] {
+		index.asked[folded], index.known = true, append(index.known, key)
+	}
+	if at, found := index.positions[folded]; found {
+		child.line, child.node = f.node.Content[at].Line, f.node.Content[at+1]
 	}
 	return child
 }
@@ -135,9 +134,13 @@ func (f field) describe(format string, args ...any) string {
 // unknownKeys visits the keys that no reader asked for, each with those that were.
 func (d *document) unknownKeys(visit func(unknown field, key string, known []string)) {
 	for _, mapping := range d.mappings {
-		known := d.asked[mapping.node]
+		index := d.indexOf(mapping)
 		for _, key := range mapping.keys() {
-			if !slices.ContainsFunc(known, func(k string) bool { return d.fold(k) == d.fold(key.Value) }) {
+			if !index.asked[d.fold(key.Value)] {
+				known := index.known
+				if len(d.problems) > maxProblems {
+					known = nil // This problem will only be counted, so no time is spent on suggesting a key.
+				}
 				visit(mapping.child(key.Value, key.Line), key.Value, known)
 			}
 		}

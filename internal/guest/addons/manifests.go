@@ -23,9 +23,6 @@ import (
 	"github.com/virtshift/virtshift/internal/base/userfile"
 )
 
-// MaxFileBytes is several times the largest bundles of CRDs that operators publish.
-const MaxFileBytes = 32 << 20
-
 // Manifest is one object of the user's.
 type Manifest struct {
 	File   string
@@ -46,7 +43,7 @@ func ReadManifests(paths []string) (manifests []Manifest, err error) {
 		for _, file := range files {
 			objects, err := readFile(file)
 			if err != nil {
-				return nil, fault.Invalid("%s, of addons.apply: %w", redact.StripControl(file), err).Remedy("correct it, or take it out")
+				return nil, fault.Invalid("%s, of addons.apply: %w", redact.StripControl(file), err).Remedy("correct it, split it, or take it out")
 			}
 			for _, object := range objects {
 				manifests = append(manifests, Manifest{file, object})
@@ -84,30 +81,49 @@ func readFile(path string) ([]*unstructured.Unstructured, error) {
 }
 
 func decode(text []byte) (objects []*unstructured.Unstructured, err error) {
-	documents := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
-	for number := 1; ; number++ {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			return objects, nil
-		}
-		var found []*unstructured.Unstructured
-		if err == nil {
-			found, err = decodeDocument(document)
-		}
+	documents, err := splitDocuments(text)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkLimits(documents); err != nil {
+		return nil, err
+	}
+	for i, document := range documents {
+		found, err := decodeDocument(document)
 		if err != nil {
-			return nil, fmt.Errorf("document %d: %w", number, err)
+			return nil, fmt.Errorf("document %d: %w", i+1, err)
 		}
 		objects = append(objects, found...)
 	}
+	return objects, nil
+}
+
+func splitDocuments(text []byte) (documents [][]byte, err error) {
+	reader := yaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	for len(documents) <= maxDocuments {
+		document, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		}
+		if err != nil {
+			return nil, fmt.Errorf("document %d: %w", len(documents)+1, err)
+		}
+		documents = append(documents, document)
+	}
+	return nil, fmt.Errorf("it has more than the limit of %d documents", maxDocuments)
 }
 
 // syntaxError is the part of the parser's error that cannot quote a Secret's value.
 var syntaxError = regexp.MustCompile(`line \d+: [\w ':,<>-]+`)
 
+func notAnObject(parserErr error) error {
+	return errors.New(strings.TrimSuffix("it is not an object in YAML or JSON: "+syntaxError.FindString(parserErr.Error()), ": "))
+}
+
 func decodeDocument(document []byte) (objects []*unstructured.Unstructured, err error) {
 	object := &unstructured.Unstructured{}
 	if err := yaml.Unmarshal(document, &object.Object); err != nil {
-		return nil, errors.New(strings.TrimSuffix("it is not an object in YAML or JSON: "+syntaxError.FindString(err.Error()), ": "))
+		return nil, notAnObject(err)
 	}
 	add := func(item runtime.Object) error {
 		object := item.(*unstructured.Unstructured)

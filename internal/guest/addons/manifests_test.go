@@ -56,6 +56,13 @@ func TestManifestsAreReadInOrderHoweverTheyWereSaved(t *testing.T) {
 	}
 }
 
+func TestAManifestMayUseAliases(t *testing.T) {
+	objects, err := decode([]byte(configMap("a") + "  labels: &labels {app: shop}\ndata: *labels\n"))
+	if err != nil || objects[0].Object["data"].(map[string]any)["app"] != "shop" {
+		t.Errorf("got %v, %v", objects, err)
+	}
+}
+
 func TestABadManifestIsNamedAndNeverQuoted(t *testing.T) {
 	for text, want := range map[string]string{
 		configMap("a") + "---\nkind: Secret\napiVersion: v1\n": "document 2: metadata.name is missing",
@@ -65,7 +72,11 @@ func TestABadManifestIsNamedAndNeverQuoted(t *testing.T) {
 		"data: {key: *hunter2}":                                "not an object",
 		"hunter2":                                              "not an object",
 		"kind: List\nitems: [hunter2]":                         "document 1",
-		strings.Repeat("#", MaxFileBytes+1):                    "limit of 32 MiB",
+		"data: &hunter2 [*hunter2]":                            "aliases expand",
+		"a: &a " + strings.Repeat("x", 100_000) + "\nb: [" + strings.Repeat("*a,", 10_000) + "]": "aliases expand",
+		"a: [" + strings.Repeat("1,", maxDocumentValues) + "]":                                   "document 1 has more than the limit",
+		strings.Repeat("---\na: ["+strings.Repeat("1,", 400_000)+"]\n", 6):                       "it has more than the limit of 2000000 values",
+		strings.Repeat("#", MaxFileBytes+1):                                                      "limit of 32 MiB",
 	} {
 		dir := writeFiles(t, map[string]string{"bad.yaml": text})
 		_, err := ReadManifests([]string{dir})

@@ -1,0 +1,119 @@
+//go:build integration
+
+package e2e
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/virtshift/virtshift/fixtures/sandbox"
+)
+
+// tooMuch is a cluster directory that is past one of the manual's limits.
+type tooMuch struct {
+	name string
+	// settings is added to virtshift.yaml. file, if set, is written with the text that content makes.
+	settings, file string
+	content        func() string
+	refusal        string
+}
+
+func repeated(count int, format string) string {
+	var text strings.Builder
+	for i := range count {
+		fmt.Fprintf(&text, format, i)
+	}
+	return text.String()
+}
+
+func ignitionMerging(child, compression string) string {
+	return fmt.Sprintf(`{"ignition": {"version": "3.2.0", "config": {"merge": [{"source": "data:;base64,%s", "compression": %q}]}}}`,
+		base64.StdEncoding.EncodeToString([]byte(child)), compression)
+}
+
+func pastTheLimits() []tooMuch {
+	const apply = "addons: {apply: [m.yaml]}\n"
+	many := func(prefix, item string, count int) func() string {
+		return func() string { return prefix + strings.Repeat(item, count) }
+	}
+	return []tooMuch{
+		{name: "yaml-size", file: "virtshift.yaml", content: many("", "#", 1<<20+1), refusal: "limit of 1 MiB"},
+		{name: "yaml-aliases", settings: "a: &a " + strings.Repeat("x", 100_000) + "\nb: [" + strings.Repeat("*a,", 10_000) + "]\n", refusal: "limit of 1 MiB"},
+		{name: "yaml-depth", settings: "a: " + strings.Repeat("[", 5000) + strings.Repeat("]", 5000) + "\n", refusal: "limit of 64 levels"},
+		{name: "node-keys", settings: "nodes:\n" + repeated(40_000, "  worker-%d: {}\n"), refusal: "is not a node of this cluster"},
+		{name: "unknown-keys", settings: repeated(80_000, "key%d: 1\n"), refusal: "key0"},
+		{name: "workers", file: "virtshift.yaml", content: many("worker: {count: 201}\n", "", 0), refusal: "200"},
+		{name: "disks", settings: "nodes: {master-0: {disks: [" + strings.Repeat("1GiB,", 9) + "]}}\n", refusal: "limit of 8"},
+		{name: "nics", settings: "networks: [a]\nnodes: {master-0: {nics: [" + strings.Repeat("a,", 9) + "]}}\n", refusal: "limit of 8"},
+		{name: "networks", settings: "networks: [" + repeated(90_000, "n%d,") + "]\n", refusal: "limit of 8"},
+		{name: "users", settings: "addons: {users: [" + repeated(90_000, "u%d,") + "]}\n", refusal: "100"},
+		{name: "name", file: "install-config.yaml", refusal: "63", content: many(
+			"apiVersion: v1\nbaseDomain: example.test\nplatform: {none: {}}\nmetadata:\n  name: ", "n", 50)},
+		{name: "dnsmasq-option", file: "install-config.yaml", refusal: "1000", content: many(
+			"apiVersion: v1\nbaseDomain: example.test\nmetadata: {name: demo}\n"+
+				"platform:\n libvirt:\n  network:\n   dnsmasqOptions:\n   - name: address\n     value: ", "x", 1001)},
+		{name: "ignition-size", file: "master.ign", content: many("", " ", 64<<20+1), refusal: "64 MiB"},
+		{name: "ignition-compressed", file: "master.ign", refusal: "64 MiB", content: func() string {
+			var packed bytes.Buffer
+			packer, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+			_, _ = packer.Write(make([]byte, 65<<20))
+			_ = packer.Close()
+			return ignitionMerging(packed.String(), "gzip")
+		}},
+		{name: "ignition-depth", file: "master.ign", refusal: "limit of 8", content: func() string {
+			config := `{"ignition": {"version": "3.2.0"}}`
+			for range 9 {
+				config = ignitionMerging(config, "")
+			}
+			return config
+		}},
+		{name: "manifest-size", settings: apply, file: "m.yaml", content: many("", "#", 32<<20+1), refusal: "limit of 32 MiB"},
+		{name: "manifest-values", settings: apply, file: "m.yaml", content: many("a: [", "1,", 15<<20), refusal: "limit of 500000 values"},
+		{name: "manifest-documents", settings: apply, file: "m.yaml", content: many("", "a\n---\n", 5<<20), refusal: "limit of 100000 documents"},
+		{name: "manifest-aliases", settings: apply, file: "m.yaml", refusal: "aliases expand", content: func() string {
+			return "a: &a " + strings.Repeat("x", 100_000) + "\nb: [" + strings.Repeat("*a,", 10_000) + "]\n"
+		}},
+	}
+}
+
+// refuser writes the directory, and returns a function that wants `up` to refuse it within 512 MiB of memory.
+func (h *testHost) refuser(input tooMuch) func() {
+	dir := h.tinyDir("demo", 1, 0)
+	h.addSettings(dir, input.settings)
+	if input.file != "" {
+		h.writeFile(dir+"/"+input.file, input.content())
+	}
+	program, err := binary()
+	h.check(err)
+	capped := *h
+	capped.program = "prlimit"
+	// The cap on processor time only ends a run that hangs.
+	return func() {
+		capped.run(fmt.Sprint("--data=", 512<<20), "--cpu=20", program, "up", "--dir", dir, "--wait-for", "ssh").expect(2, input.refusal)
+	}
+}
+
+func TestInputPastALimitIsRefusedInLittleMemory(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, sandbox.Options{NoLibvirt: true})
+	for _, input := range pastTheLimits() {
+		t.Run(input.name, func(t *testing.T) { h.in(t).refuser(input)() })
+	}
+}
+
+// BenchmarkRefusals times the refusal of each input that is past a limit, beside the refusal of one misspelt key.
+func BenchmarkRefusals(b *testing.B) {
+	h := newHost(b, sandbox.Options{NoLibvirt: true})
+	times := stopwatch{}
+	for _, input := range append(pastTheLimits(), tooMuch{name: "baseline", settings: "typo: 1\n", refusal: "typo"}) {
+		refuse := h.refuser(input)
+		for range 3 {
+			times.time(input.name, refuse)
+		}
+	}
+	times.report(b)
+}
