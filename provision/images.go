@@ -81,7 +81,7 @@ func PruneImages(ctx context.Context, options Options, confirm func(images int, 
 			return pruning, err
 		}
 	}
-	pruning.FreedBytes = download.RemovePartial()
+	pruning.FreedBytes = download.RemovePartial("")
 	removed, err := store.Prune(ctx, unused)
 	for _, entry := range removed {
 		pruning.Removed, pruning.FreedBytes = append(pruning.Removed, imageOf(entry)), pruning.FreedBytes+entry.Bytes

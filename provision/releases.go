@@ -119,6 +119,7 @@ func PruneReleases(ctx context.Context, options Options, confirm func([]Release)
 			return nil, err
 		}
 	}
+	release.RemovePartialDownloads()
 	removed = []Release{}
 	for i, entry := range unused {
 		gone, removeErr := store.Remove(entry.Release)

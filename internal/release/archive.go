@@ -27,6 +27,9 @@ const maxProgram = 4 << 30
 
 const tarBlock = 512
 
+// downloadPrefix tells the partial downloads of releases from those of boot images.
+const downloadPrefix = "release-"
+
 var errNoSuchFile = errors.New("it has no such file")
 
 func (s Store) fromArchive(ctx context.Context, r Release, t tool, out io.Writer) error {
@@ -68,7 +71,7 @@ func sumOf(name, sums string) string {
 // unpack hands one file of a tar archive to use, and then checks the digest of the
 // whole. No name in the archive is ever used as a path, so none can lead anywhere.
 func (s Store) unpack(ctx context.Context, src download.Source, label, digest, member string, use func(io.Reader) error) error {
-	src.Verified, src.Key, src.Step, src.Remedy = true, shortHash(digest), step, "check the network and any HTTPS_PROXY, and run the command again"
+	src.Verified, src.Key, src.Step, src.Remedy = true, downloadPrefix+shortHash(digest), step, "check the network and any HTTPS_PROXY, and run the command again"
 	stream := download.Open(ctx, src, s.Events)
 	hash := sha256.New()
 	packed := bufio.NewReaderSize(io.TeeReader(&progress{Stream: stream, label: label, events: s.Events}, hash), 256<<10)
@@ -103,6 +106,8 @@ func readMember(packed *bufio.Reader, member string, use func(io.Reader) error) 
 		case errors.Is(err, io.EOF):
 			return errNoSuchFile
 		case err != nil || path.Join("/", header.Name) != member || header.Typeflag != tar.TypeReg:
+		case header.Size == 0:
+			return errors.New("it is empty")
 		case header.Size > maxProgram:
 			return errors.New("it is larger than the limit of 4 GiB")
 		default:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/virtshift/virtshift/internal/base/download"
 	"github.com/virtshift/virtshift/internal/base/selector"
 )
 
@@ -39,9 +40,10 @@ func (s Store) OC(r Release) string { return filepath.Join(s.folder(r), oc.file)
 // Has reports whether a release has been fetched.
 func (s Store) Has(r Release) bool { return exists(s.Installer(r)) && exists(s.OC(r)) }
 
+// exists reports whether a program is in the cache. An empty file, such as a full disk leaves, is no program.
 func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+	info, err := os.Stat(path)
+	return err == nil && info.Size() > 0
 }
 
 // Entry is a release in the cache, of which an interrupted command may have fetched only part.
@@ -74,6 +76,9 @@ func (s Store) List() (entries []Entry) {
 
 // lock is beside the folder, so that removing that does not part those who wait for it.
 func (s Store) lock(r Release) *flock.Flock { return flock.New(s.folder(r) + ".lock") }
+
+// RemovePartialDownloads deletes what interrupted fetches have downloaded, unless a command is resuming them.
+func RemovePartialDownloads() { download.RemovePartial(downloadPrefix) }
 
 // Remove leaves a release that another command is fetching.
 func (s Store) Remove(r Release) (removed bool, err error) {

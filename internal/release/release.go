@@ -111,6 +111,9 @@ func (s Store) lookUp(ctx context.Context, wanted selector.Selector) (Release, e
 			Remedy("check the version, or name its release image")
 	case err != nil:
 		return r, fault.New("looking up the release %s: %w", wanted, err).Remedy("check the network, HTTPS_PROXY and releaseMirror; `virtshift release list` shows what needs no network")
+	case wanted.Version != "" && r.Version != wanted.Version:
+		return r, fault.Invalid("%s describes %s, where %s was asked for", search.tried[len(search.tried)-1], r.Version, wanted).
+			Remedy("correct the mirror, or name the release image")
 	case wanted.Moves():
 		s.Events.Progressf(cluster.StepNote, step, "", "%s is %s%s", wanted, r.Describe(), search.aside)
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/gofrs/flock"
 
@@ -97,20 +98,20 @@ func (r *resumable) Finish(err error) error {
 }
 
 // PartialBytes measures what interrupted commands left on this machine.
-func PartialBytes() int64 { return eachIdlePart(func(string) error { return nil }) }
+func PartialBytes() int64 { return eachIdlePart("", func(string) error { return nil }) }
 
-// RemovePartial deletes those files, and returns the bytes freed.
-func RemovePartial() int64 { return eachIdlePart(os.Remove) }
+// RemovePartial deletes the partial downloads whose Key has a prefix, and returns the bytes freed.
+func RemovePartial(prefix string) int64 { return eachIdlePart(prefix, os.Remove) }
 
 // eachIdlePart adds up the lengths of the files for which act succeeds.
-func eachIdlePart(act func(path string) error) (bytes int64) {
+func eachIdlePart(prefix string, act func(path string) error) (bytes int64) {
 	dir, err := partsDir()
 	if err != nil {
 		return 0
 	}
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) != ".part" {
+		if filepath.Ext(entry.Name()) != ".part" || !strings.HasPrefix(entry.Name(), prefix) {
 			continue
 		}
 		if part, err := lockPart(filepath.Join(dir, entry.Name())); err == nil {

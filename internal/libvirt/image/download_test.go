@@ -189,7 +189,7 @@ func TestAnInterruptedDownloadIsResumed(t *testing.T) {
 					t.Errorf("asked for range %q, want %q", got, want)
 				}
 			}
-			if left := download.RemovePartial(); left != 0 {
+			if left := download.RemovePartial(""); left != 0 {
 				t.Errorf("%d bytes of partial downloads are left", left)
 			}
 		})

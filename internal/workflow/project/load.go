@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/ignition"
@@ -43,6 +44,8 @@ type Project struct {
 	ReleaseFlag string
 	// Release is what PinRelease chose. It is zero if the user brings the installer.
 	Release release.Release
+	// fetching lets one step at a time fetch the release. The others would take the first for another command.
+	fetching sync.Mutex
 }
 
 // Load reads either form of cluster directory. With neither, its error matches ErrNotCluster.

@@ -113,9 +113,12 @@ func (p *Project) Installer(ctx context.Context, events cluster.Sink) (*ignition
 	path := p.Spec.Installer
 	if p.Release.Version != "" {
 		store, err := Releases(p.Spec, events)
-		if err == nil {
-			err = store.Fetch(ctx, p.Release)
+		if err != nil {
+			return nil, err
 		}
+		p.fetching.Lock()
+		err = store.Fetch(ctx, p.Release)
+		p.fetching.Unlock()
 		if err != nil {
 			return nil, err
 		}
