@@ -126,16 +126,28 @@ func readSSHConfig(ctx context.Context, alias string) (*ssh_config.Config, error
 	resolve := exec.CommandContext(ctx, "ssh", "-G", "-F", "/dev/stdin", "--", alias)
 	resolve.Stdin = strings.NewReader(fmt.Sprintf("Include %q\nInclude /etc/ssh/ssh_config\nUserKnownHostsFile %s\n", path, unsetFile))
 	text, err := resolve.Output()
-	if err != nil {
-		if text, err = os.ReadFile(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
+	if refusal, refused := errors.AsType[*exec.ExitError](err); refused && ctx.Err() == nil {
+		return nil, configRefused(alias, strings.TrimSpace(string(refusal.Stderr)))
+	}
+	if errors.Is(err, exec.ErrNotFound) {
+		text, err = os.ReadFile(path)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
 	config, err := ssh_config.DecodeBytes(text)
 	if err != nil {
 		return nil, fault.Invalid("reading %s: %w", path, err).Remedy("check it with `ssh -G %s`", alias)
 	}
 	return config, nil
+}
+
+func configRefused(alias, complaint string) error {
+	problem := fault.Invalid("ssh refuses its configuration: %s", complaint)
+	if strings.Contains(complaint, "jumphost loop") {
+		return problem.Remedy("give the jump host `ProxyJump none`")
+	}
+	return problem.Remedy("correct that file until `ssh -G %s` passes", alias)
 }
 
 // unsetFile stands in what ssh prints for a file that no config names.
