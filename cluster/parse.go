@@ -39,6 +39,8 @@ type source struct {
 	masterDiskSet                     bool
 	installerSet                      bool
 	overlaps                          []problem
+	// relativeImage is image.source as it was written, if that is a path relative to the directory.
+	relativeImage string
 }
 
 // parser fills a Spec from both files.

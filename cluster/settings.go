@@ -106,6 +106,9 @@ func (p *parser) readImage(image field) {
 			source.fail("is required with image.sha256; set it to the image's URL or path")
 		}
 	case !strings.Contains(location, "://"):
+		if !filepath.IsAbs(location) && !strings.HasPrefix(location, "~/") {
+			p.spec.source.relativeImage = location
+		}
 		location = p.path(location)
 	case !isWebAddress(location):
 		source.fail("is not an http or https URL; write one, or a path")
@@ -114,6 +117,14 @@ func (p *parser) readImage(image field) {
 	if digest.text() != "" && !sha256Digest.MatchString(p.spec.Image.SHA256) {
 		digest.fail("is not a SHA-256 digest; write the 64 hexadecimal digits that sha256sum prints")
 	}
+}
+
+// ImageSourceIn is what Image.Source would be if the cluster's directory were at another path.
+func (s *Spec) ImageSourceIn(dir string) string {
+	if s.source == nil || s.source.relativeImage == "" {
+		return s.Image.Source
+	}
+	return filepath.Join(dir, s.source.relativeImage)
 }
 
 func (p *parser) path(name string) string {

@@ -33,17 +33,27 @@ type Config struct {
 
 // ConfigOf takes a Config from a Spec.
 func ConfigOf(spec *cluster.Spec) Config {
-	config := Config{
+	return Config{
 		BaseDomain: spec.BaseDomain, Masters: spec.Masters, Workers: spec.Workers,
 		Bootstrap: spec.Bootstrap, Master: spec.Master, Worker: spec.Worker, Overrides: spec.Overrides,
 		MachineNetwork: spec.MachineNetwork, Bridge: spec.Bridge, DNSMasqOptions: spec.DNSMasqOptions,
-		StoragePath: spec.StoragePath, Release: spec.Release,
+		StoragePath: spec.StoragePath, Release: spec.Release, Image: imageDigest(spec.Image.Source),
 	}
-	if spec.Image.Source != "" {
-		sum := sha256.Sum256([]byte(spec.Image.Source))
-		config.Image = fmt.Sprintf("%x", sum[:8])
+}
+
+func imageDigest(source string) string {
+	if source == "" {
+		return ""
 	}
-	return config
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(source)))
+}
+
+// MoveTo records that the cluster's directory, which holds spec, is now at another path. A relative image.source moves with it.
+func (r *State) MoveTo(dir string, spec *cluster.Spec) {
+	if spec != nil && r.Config.Image == imageDigest(spec.ImageSourceIn(r.Dir)) {
+		r.Config.Image = imageDigest(spec.Image.Source)
+	}
+	r.Dir = dir
 }
 
 // Conflicts lists what spec changes that a live cluster cannot follow. The
@@ -82,7 +92,7 @@ func (r *State) Conflicts(spec *cluster.Spec) []string {
 	compare("platform.libvirt.network.dnsmasqOptions", was.DNSMasqOptions, now.DNSMasqOptions)
 	compare("storagePath", was.StoragePath, now.StoragePath)
 	compare("accelerator", accelerator(r.Emulated), accelerator(spec.Accelerator == cluster.AcceleratorEmulation))
-	if was.Image != now.Image {
+	if was.Image != now.Image && was.Image != imageDigest(spec.ImageSourceIn(r.Dir)) {
 		conflicts = append(conflicts, "image.source: is not the one that the nodes' disks were made from")
 	}
 	return append(conflicts, r.hardwareConflicts(spec)...)

@@ -20,6 +20,7 @@ import (
 type Installed struct {
 	Record *record.Writer
 	Files  *project.Files
+	Events cluster.Sink
 }
 
 // EnsureImage implements converge.Media. The nodes' disks stand on it already.
@@ -29,13 +30,17 @@ func (Installed) EnsureImage(context.Context) error { return nil }
 func (Installed) EnsureAssets(context.Context) error { return nil }
 
 // RemoveFiles implements converge.Media. Deleting the proxy's copy of the kubeconfig ends the proxy.
+// A file that cannot be deleted, such as another user's, is only a warning: it must not keep the cluster's network and subnet.
 func (m Installed) RemoveFiles(context.Context) error {
 	state := m.Record.State()
 	err := proxy.StateOf(state.UUID.String()).Remove()
 	if m.Files.GeneratedAssets(state) != "" {
 		err = errors.Join(err, ignition.RemoveGenerated(m.Files.Dir))
 	}
-	return errors.Join(err, project.ForgetName(m.Files.Dir, state.Plan.Name))
+	if err := errors.Join(err, project.ForgetName(m.Files.Dir, state.Plan.Name)); err != nil {
+		m.Events.Progressf(cluster.StepWarning, "down", "", "some of the cluster's files are left for their owner to delete: %v", err)
+	}
+	return nil
 }
 
 // FromProject is the media that a cluster directory describes.
@@ -44,7 +49,6 @@ type FromProject struct {
 	Project *project.Project
 	Images  image.Store
 	Service hostservice.Service
-	Events  cluster.Sink
 }
 
 // EnsureImage implements converge.Media.

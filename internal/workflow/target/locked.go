@@ -53,7 +53,7 @@ func (c *Connection) LockProject(ctx context.Context, p *project.Project, events
 	if err != nil && !errors.Is(err, record.ErrNoCluster) {
 		return nil, err
 	}
-	l.Media = media.FromProject{Installed: media.Installed{Record: l.Record, Files: l.Files}, Project: p, Images: c.Images(p.Spec.StoragePath, events), Service: c.Service(events), Events: events}
+	l.Media = media.FromProject{Installed: media.Installed{Record: l.Record, Files: l.Files, Events: events}, Project: p, Images: c.Images(p.Spec.StoragePath, events), Service: c.Service(events)}
 	return l, nil
 }
 
@@ -119,7 +119,7 @@ func (c *Cluster) WhileLocked(ctx context.Context, events cluster.Sink, change f
 func (c *Connection) locked(writer *record.Writer, files *project.Files, events cluster.Sink) *Locked {
 	return &Locked{Conn: c, Files: files, Cluster: converge.Cluster{
 		Libvirt: c.Libvirt, Host: c.Host, Record: writer, Events: events, Prove: clusternet.Prove, Service: c.Service(events),
-		Media:   media.Installed{Record: writer, Files: files},
+		Media:   media.Installed{Record: writer, Files: files, Events: events},
 		Members: members.Members{Files: files, Host: c.Host, Libvirt: c.Libvirt, Events: events},
 	}}
 }
@@ -135,8 +135,12 @@ func (l *Locked) ClaimDirectory(ctx context.Context) error {
 		return nil
 	}
 	l.Events.Progressf(cluster.StepNote, "plan", "", "the cluster's directory has moved from %s to %s", l.Record.State().Dir, l.Files.Dir)
+	var spec *cluster.Spec
+	if p, err := project.Load(l.Files.Dir, ""); err == nil { // A cluster starts even if its config is broken.
+		spec = p.Spec
+	}
 	return l.Record.Update(ctx, func(state *record.State) error {
-		state.Dir = l.Files.Dir
+		state.MoveTo(l.Files.Dir, spec)
 		return nil
 	})
 }
