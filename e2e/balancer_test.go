@@ -83,7 +83,13 @@ func TestTheBalancerFollowsItsClusters(t *testing.T) {
 	h.playNode("192.168.126.51", false)
 	h.playNode("192.168.127.11", true)
 	h.fetch("192.168.127.1").expect(0, "192.168.127.11")
-	h.fetch("192.168.126.1:22623").expect(0, "192.168.126.11")
+
+	t.Log("the config server is for guests alone")
+	h.joinNetwork()
+	h.sh(asGuest+"curl -sS --max-time 60 192.168.126.1:22623").expect(0, "192.168.126.11")
+	for _, source := range []string{"192.168.126.1", "192.168.126.51", sandbox.HostIP, "127.0.0.1"} {
+		h.fetch("--interface " + source + " 192.168.126.1:22623").expectRefused()
+	}
 
 	t.Log("the routers are found, through a scale and a restore")
 	answers := func() string {

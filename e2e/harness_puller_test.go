@@ -36,12 +36,21 @@ func (h *testHost) newPuller(clusterDir string) puller {
 	})
 	h.writeFile(filepath.Join(dir, "policy.json"), fmt.Sprintf(
 		`{"default": [{"type": "sigstoreSigned", "keyPath": "%s/key.pub", "signedIdentity": {"type": "matchRepository"}}]}`, dir))
+	h.joinNetwork()
+	return puller{h, dir}
+}
+
+// asGuest starts a command in the namespace that joinNetwork makes.
+const asGuest = "nsenter --net=/run/netns/node "
+
+// joinNetwork puts a network namespace on the bridge of the cluster demo, as a guest would be.
+func (h *testHost) joinNetwork() {
+	h.t.Helper()
 	h.Sh(h.t, `ip netns add node
 ip link add to-node master vs-demo up type veth peer name eth0 netns node
 ip -netns node address add 192.168.126.200/24 dev eth0
 ip -netns node link set eth0 up
 ip -netns node route add default via 192.168.126.1`)
-	return puller{h, dir}
 }
 
 // start runs a script there, in the folder of those files.

@@ -26,8 +26,9 @@ func (e *checker) loadBalancer(ctx context.Context) Result {
 			remedy("stop it or bind it to another address (`sudo ss -ltnp` names it)" + orDoWithout)
 	}
 	if err != nil && service.CanRunInBackground(ctx, e.Host) && !e.mayBind(ctx, service.HTTPPort) {
-		return fail("this host has no systemd, so its service runs as you, and only root may listen on ports 80 and 443").
-			remedy("sudo sysctl net.ipv4.ip_unprivileged_port_start=80" + orDoWithout)
+		return fail("this host has no systemd, so its service runs as you, and only root may use ports below 1024; " +
+			"the load balancer listens on 80 and 443, and must reach the nodes' port 22623 from such a port").
+			remedy("run virtshift as root" + orDoWithout)
 	}
 	// A port is opened for both families at once.
 	return e.hostService(ctx, "load balancer", service.BalancerAddresses(cluster.Network{CIDR: e.Plan.Network.CIDR})...)

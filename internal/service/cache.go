@@ -20,8 +20,7 @@ func (s *server) serveCache(listener net.Listener, address netip.AddrPort) (io.C
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			client, _ := netip.ParseAddrPort(r.RemoteAddr)
-			// The host's own users come from the gateway's address.
-			if c := s.table.Load().atGateway(address, client.Addr()); c != nil && client.Addr() != address.Addr() {
+			if c := s.table.Load().atGateway(address, client.Addr()); c != nil && isGuest(client.Addr()) {
 				s.cache.Serve(w, r, c.Cached)
 				return
 			}

@@ -88,6 +88,9 @@ func (s *server) follow(ctx context.Context, states []*record.State) (failures e
 }
 
 func (s *server) listen(ctx context.Context, address netip.AddrPort) (io.Closer, error) {
+	if address.Port() == ConfigServerPort && !balancer.MayDialPrivileged() {
+		return nil, fmt.Errorf("serve %s: nodes accept the host there only from a port below 1024, which its user may not bind", address)
+	}
 	// A gateway is on no bridge while its network is stopped, and at boot no device has its address yet.
 	listener, err := (&net.ListenConfig{Control: bindFreely}).Listen(ctx, "tcp", address.String())
 	if err != nil {

@@ -3,7 +3,9 @@ package service
 import (
 	"io"
 	"log/slog"
+	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
@@ -78,7 +80,20 @@ func (t *table) atGateway(address netip.AddrPort, client netip.Addr) *record.Sta
 	return nil
 }
 
+// isGuest reports whether a client is known not to be this host, whose accounts may send from any of its addresses.
+func isGuest(client netip.Addr) bool {
+	own, err := net.InterfaceAddrs()
+	return err == nil && !slices.ContainsFunc(own, func(address net.Addr) bool {
+		subnet, ok := address.(*net.IPNet)
+		return ok && subnet.IP.Equal(client.AsSlice())
+	})
+}
+
 func (t *table) route(address netip.AddrPort, client netip.Addr, opening io.Reader) *balancer.Pool {
+	// The config server hands the pull secret to whoever asks.
+	if address.Port() == ConfigServerPort && !isGuest(client) {
+		return nil
+	}
 	if state := t.atGateway(address, client); state != nil {
 		return t.pools[poolKey{state.UUID, address}]
 	}

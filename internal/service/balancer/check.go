@@ -25,12 +25,14 @@ type Check struct {
 	Scheme, Path string
 	// Port is zero if it is the server's own.
 	Port uint16
+	// Privileged says that the server takes the host's connections, checks included, only from source ports below 1024.
+	Privileged bool
 }
 
 // The checks that OpenShift's manual gives for a user-managed load balancer.
 var (
 	APICheck          = Check{Scheme: "https", Path: "/readyz"}
-	ConfigServerCheck = Check{Scheme: "https", Path: "/healthz"}
+	ConfigServerCheck = Check{Scheme: "https", Path: "/healthz", Privileged: true}
 	RouterCheck       = Check{Scheme: "http", Path: "/healthz/ready", Port: 1936}
 )
 
@@ -43,7 +45,13 @@ func (p *Pool) watch(m *member) {
 	target := url.URL{Scheme: p.check.Scheme, Host: address.String(), Path: p.check.Path}
 	// The service has no cluster's CA, and a check sends nothing secret.
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, TLSHandshakeTimeout: connectTimeout, MaxConnsPerHost: 1}
-	transport.DialContext = (&net.Dialer{Timeout: checkTimeout}).DialContext
+	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		conn, err := p.dial(ctx, net.Dialer{Timeout: checkTimeout}, address)
+		if err != nil {
+			return nil, err
+		}
+		return conn, nil
+	}
 	defer transport.CloseIdleConnections()
 	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()

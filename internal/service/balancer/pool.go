@@ -105,7 +105,7 @@ func (p *Pool) connect() (*net.TCPConn, *member, error) {
 	for _, m := range p.inOrder() {
 		dialer := net.Dialer{Timeout: dialTimeout, Deadline: deadline}
 		var conn *net.TCPConn
-		if conn, err = dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, m.Address); err == nil {
+		if conn, err = p.dial(context.Background(), dialer, m.Address); err == nil {
 			return conn, m, nil
 		}
 	}
