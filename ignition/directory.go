@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"regexp"
+	"slices"
 
 	"github.com/virtshift/virtshift/internal/base/fault"
 )
@@ -19,6 +22,27 @@ const (
 	privateDir  = 0o700
 	privateFile = 0o600
 )
+
+// generatedFile matches every file that virtshift puts in assets/. moveUp lets no other file in, so any other is the user's.
+var generatedFile = regexp.MustCompile(`^(` + topFiles + `|auth/(kubeconfig|kubeadmin-password|virtshift-ssh-key|users/[^/]+))$`)
+
+const topFiles = `(bootstrap|master|worker|arbiter)\.ign|metadata\.json|\.openshift_install(\.log|_state\.json)|\.virtshift\.json`
+
+var (
+	// runDir matches the directory of one run of the installer.
+	runDir = regexp.MustCompile(`^run-\d+$`)
+	// unfinishedName matches the hidden name under which a file is written. Only a kill leaves such a file.
+	unfinishedName = regexp.MustCompile(`^\.(.+?)\d+$`)
+)
+
+// IsGenerated reports whether a path inside assets/ names a file that virtshift makes.
+func IsGenerated(name string) bool { return generatedFile.MatchString(name) }
+
+func isUnfinished(name string) bool {
+	dir, base := path.Split(name)
+	match := unfinishedName.FindStringSubmatch(base)
+	return match != nil && IsGenerated(dir+match[1])
+}
 
 // isOurs reports whether Generate made the directory.
 func isOurs(dir string) bool {
@@ -34,7 +58,7 @@ func isOurs(dir string) bool {
 	return err == nil && len(entries) == 0 && info.Mode().Perm() == privateDir
 }
 
-// claim leaves the directory ours, and empty but for a blank stamp.
+// claim leaves the directory ours, with a blank stamp and none of the other files that virtshift makes.
 func claim(dir string) error {
 	switch err := os.Mkdir(dir, privateDir); {
 	case errors.Is(err, fs.ErrExist) && !isOurs(dir):
@@ -49,13 +73,48 @@ func claim(dir string) error {
 	if err := os.WriteFile(filepath.Join(dir, stampFile), nil, privateFile); err != nil {
 		return err
 	}
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.Name() != stampFile {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+	generated, _, err := sortContents(dir)
+	for _, name := range generated {
+		err = errors.Join(err, os.RemoveAll(name))
+	}
+	for _, name := range slices.Backward(generatedDirs) {
+		if info, statErr := os.Lstat(filepath.Join(dir, name)); statErr == nil && info.IsDir() {
+			_ = os.Remove(filepath.Join(dir, name)) // It stays if it holds a file of the user's.
 		}
 	}
 	return err
+}
+
+// generatedDirs are the directories in assets/ that hold generated files, parents first.
+var generatedDirs = []string{"auth", "auth/users"}
+
+// sortContents gives the paths in an assets/ that virtshift made, without the stamp, and the paths that somebody else made.
+func sortContents(dir string) (generated, foreign []string, err error) {
+	err = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil || name == "." || name == stampFile || entry.IsDir() && slices.Contains(generatedDirs, name):
+			return err
+		case entry.IsDir() && runDir.MatchString(name), !entry.IsDir() && (IsGenerated(name) || isUnfinished(name)):
+			generated = append(generated, filepath.Join(dir, name))
+		default:
+			foreign = append(foreign, filepath.Join(dir, name))
+		}
+		if entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	return generated, foreign, err
+}
+
+// ForeignFiles lists what somebody else has put in an assets/ that Generate made. RemoveGenerated leaves those files.
+func ForeignFiles(clusterDir string) []string {
+	dir, ok := GeneratedDir(clusterDir)
+	if !ok {
+		return nil
+	}
+	_, foreign, _ := sortContents(dir) // RemoveGenerated reports a directory that cannot be read.
+	return foreign
 }
 
 // GeneratedDir returns the path of the cluster directory's assets/, if Generate made it.
@@ -65,6 +124,7 @@ func GeneratedDir(clusterDir string) (dir string, ok bool) {
 }
 
 // RemoveGenerated removes the cluster directory's assets/, whole or half made, if Generate made it.
+// If the directory holds other people's files, they stay, with a blank stamp that lets the next Generate use it.
 func RemoveGenerated(clusterDir string) error {
 	dir, ok := GeneratedDir(clusterDir)
 	if !ok {
@@ -73,5 +133,8 @@ func RemoveGenerated(clusterDir string) error {
 	if err := claim(dir); err != nil {
 		return err
 	}
-	return os.RemoveAll(dir)
+	if len(ForeignFiles(clusterDir)) > 0 {
+		return nil
+	}
+	return errors.Join(os.Remove(filepath.Join(dir, stampFile)), os.Remove(dir))
 }

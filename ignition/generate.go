@@ -110,13 +110,17 @@ func writePrivate(path string, data []byte) error {
 	return os.WriteFile(path, data, privateFile)
 }
 
-// moveUp moves a run's files to its parent, and makes them private: the installer writes secrets with mode 0640.
+// moveUp moves a run's results to its parent, and makes them private: the installer writes secrets with mode 0640.
 func moveUp(dir string) error {
 	return errors.Join(filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return err
 		}
-		target := filepath.Join(filepath.Dir(dir), strings.TrimPrefix(path, dir))
+		name := strings.TrimPrefix(path, dir+"/")
+		if !IsGenerated(name) {
+			return nil
+		}
+		target := filepath.Join(filepath.Dir(dir), name)
 		return errors.Join(os.Chmod(path, privateFile), os.MkdirAll(filepath.Dir(target), privateDir), os.Rename(path, target))
 	}), os.RemoveAll(dir))
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/ignition"
 	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/host/hostdns"
@@ -36,7 +37,7 @@ type Removal struct {
 	Network   string    `json:"network"`
 	// Assets is the directory of installer output that virtshift made, or empty.
 	Assets string `json:"assets"`
-	// Kept lists other people's files in the pool's directory, which stay there.
+	// Kept lists other people's files in the pool's directory and in Assets, which stay there.
 	Kept []string `json:"kept"`
 }
 
@@ -78,6 +79,9 @@ func removeCluster(ctx context.Context, options Options, down DownOptions) (Remo
 	}
 	kept, err := converge.Destroy(l.Record.Context(), l.Cluster)
 	removal.Kept = append(removal.Kept, kept...)
+	if removal.Assets != "" {
+		removal.Kept = append(removal.Kept, ignition.ForeignFiles(l.Files.Dir)...)
+	}
 	if err != nil && ctx.Err() == nil {
 		err = fault.New("%w\nthe rest is removed", err).Remedy("mend that, and run `virtshift down %s` again", removal.Name)
 	}

@@ -2,8 +2,10 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -29,13 +31,20 @@ func StateOf(id string) State {
 	return State{id: id, dir: filepath.Join(cache, "virtshift", "proxy-"+id)}
 }
 
-// Remove deletes the state, upon which a running proxy ends.
+// Remove deletes the state, upon which a running proxy ends. Files that the user has put beside it stay.
 func (s State) Remove() error {
 	// A home that cannot be entered holds no state, and must not fail a down.
 	if _, err := os.Lstat(s.dir); err != nil {
 		return nil
 	}
-	return os.RemoveAll(s.dir)
+	var failures error
+	for _, name := range []string{"url", "log", "kubeconfig", "direct.kubeconfig", "exposed.kubeconfig"} {
+		if err := os.Remove(filepath.Join(s.dir, name)); !errors.Is(err, fs.ErrNotExist) {
+			failures = errors.Join(failures, err)
+		}
+	}
+	_ = os.Remove(s.dir) // This fails unless the directory is empty.
+	return failures
 }
 
 // URL is where the proxy last listened, or empty.
