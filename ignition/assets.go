@@ -106,7 +106,7 @@ func (a *Assets) File(path string) []byte { return a.configs[cluster.RoleBootstr
 
 // PullSecret is the secret that the nodes use.
 func (a *Assets) PullSecret() cluster.Secret {
-	return cluster.Secret(a.File("/root/.docker/config.json"))
+	return cluster.Secret(a.File(pullSecretPath))
 }
 
 var releaseImageLine = regexp.MustCompile(`(?m)^\s*(?:export )?RELEASE_IMAGE=["']?([^\s"'$]+)`)

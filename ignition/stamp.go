@@ -65,9 +65,11 @@ func (s stamp) addFields(path string, node *yaml.Node) {
 			s.addFields(fmt.Sprintf("%s[%d]", path, i), item)
 		}
 	default:
-		s.Inputs[path] = fmt.Sprintf("%x", sha256.Sum256([]byte(node.Value)))
+		s.Inputs[path] = digestOf(node.Value)
 	}
 }
+
+func digestOf(value string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(value))) }
 
 // changesTo names the inputs that differ in another stamp.
 func (s stamp) changesTo(other stamp) []string {

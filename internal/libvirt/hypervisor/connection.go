@@ -22,18 +22,20 @@ const unwindTimeout = 200 * time.Millisecond
 // connected twice, so a closed connection is never reopened.
 type connection struct {
 	socket net.Conn
-	rpc    *libvirt.Libvirt
-	closed atomic.Bool
+	// packets is the socket as go-libvirt sees it.
+	packets *ordered
+	rpc     *libvirt.Libvirt
+	closed  atomic.Bool
 }
 
 func newConnection(socket net.Conn) *connection {
-	conn := &connection{socket: socket}
+	conn := &connection{socket: socket, packets: &ordered{Conn: socket}}
 	conn.rpc = libvirt.NewWithDialer(conn)
 	return conn
 }
 
 // Dial hands go-libvirt the socket.
-func (c *connection) Dial() (net.Conn, error) { return &ordered{Conn: c.socket}, nil }
+func (c *connection) Dial() (net.Conn, error) { return c.packets, nil }
 
 // close skips go-libvirt's Disconnect, which makes a call first and so can hang.
 func (c *connection) close() {

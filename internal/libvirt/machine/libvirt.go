@@ -54,6 +54,7 @@ type Storage interface {
 	RemovePool(context.Context, hypervisor.Pool) error
 	VolumeNames(context.Context, hypervisor.Pool) ([]string, error)
 	VolumeLength(context.Context, hypervisor.Volume) (int64, error)
+	VolumeAllocation(context.Context, hypervisor.Volume) (int64, error)
 	CreateFile(ctx context.Context, p hypervisor.Pool, name string) error
 	CreateOverlay(ctx context.Context, p hypervisor.Pool, name, backingPath string, capacityBytes int64) error
 	GrowVolume(ctx context.Context, v hypervisor.Volume, capacityBytes int64) error

@@ -96,10 +96,10 @@ func checkMergeable(ctx context.Context, c converge.Cluster, merges []machine.Me
 	return err
 }
 
-// totalLength counts a volume that is gone as empty.
+// totalLength leaves out the holes that a discard makes, and counts a volume that is gone as empty.
 func totalLength(ctx context.Context, libvirt machine.Storage, state *record.State, volumes []string) (total int64, err error) {
 	for _, volume := range volumes {
-		length, err := libvirt.VolumeLength(ctx, state.Volume(volume))
+		length, err := libvirt.VolumeAllocation(ctx, state.Volume(volume))
 		if err != nil && !errors.Is(err, hypervisor.ErrNotFound) {
 			return 0, err
 		}

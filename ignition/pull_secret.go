@@ -1,0 +1,101 @@
+package ignition
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/virtshift/virtshift/cluster"
+)
+
+const pullSecretPath = "/root/.docker/config.json"
+
+// ReplacePullSecret swaps the pull secret in the assets among a cluster directory's files, which are keyed by their paths in it.
+// The assets get a new fingerprint, so no record may name them yet.
+func ReplacePullSecret(files map[string][]byte, secret cluster.Secret) error {
+	edits := map[string]func([]byte, cluster.Secret) ([]byte, error){
+		"bootstrap.ign": configWithPullSecret,
+		stampFile:       stampWithPullSecret,
+		stateFile:       func(state []byte, _ cluster.Secret) ([]byte, error) { return stateWithoutPullSecret(state) },
+	}
+	for name, edit := range edits {
+		for _, file := range []string{name, path.Join(assetsDir, name)} {
+			if files[file] == nil {
+				continue
+			}
+			edited, err := edit(files[file], secret)
+			if err != nil {
+				return fmt.Errorf("replacing the pull secret in %s: %w", file, err)
+			}
+			files[file] = edited
+		}
+	}
+	return nil
+}
+
+// configWithPullSecret edits every file that holds the old secret. The installer also puts it, in base64, into a manifest.
+func configWithPullSecret(data []byte, secret cluster.Secret) ([]byte, error) {
+	c, err := parseConfig(data)
+	if err != nil {
+		return nil, fmt.Errorf("it %w", err)
+	}
+	old := bytes.TrimSpace(c.files[pullSecretPath])
+	if len(old) == 0 {
+		return data, nil
+	}
+	inBase64 := base64.StdEncoding.EncodeToString
+	replacer := strings.NewReplacer(string(old), string(secret), inBase64(old), inBase64([]byte(secret)))
+	top, storage := object{}, object{}
+	var entries []object
+	if err := errors.Join(json.Unmarshal(c.raw, &top), top.take("storage", &storage), storage.take("files", &entries)); err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		var f file
+		if err := json.Unmarshal(encode(entry), &f); err != nil {
+			return nil, err
+		}
+		content := string(c.files[f.Path])
+		if replaced := replacer.Replace(content); replaced != content {
+			_ = entry.take("contents", new(json.RawMessage)) // A raw message takes any value.
+			entry["contents"] = encode(inline([]byte(replaced)))
+		}
+	}
+	storage["files"] = encode(entries)
+	top["storage"] = encode(storage)
+	edited, err := parseConfig(encode(top))
+	if err != nil {
+		return nil, fmt.Errorf("the result %w", err)
+	}
+	if string(bytes.TrimSpace(edited.files[pullSecretPath])) != string(secret) {
+		return nil, errors.New("the secret is in an embedded config, which cannot be edited")
+	}
+	return edited.raw, nil
+}
+
+// stampWithPullSecret keeps up from taking the new secret for an edit that the cluster cannot follow.
+func stampWithPullSecret(data []byte, secret cluster.Secret) ([]byte, error) {
+	var s stamp
+	if err := json.Unmarshal(data, &s); err != nil {
+		return nil, err
+	}
+	if s.Inputs == nil || s.Version > stampVersion {
+		return data, nil // Loading the assets refuses such a stamp.
+	}
+	s.Inputs["pullSecret"] = digestOf(string(secret))
+	return encode(s), nil
+}
+
+// stateWithoutPullSecret keeps only the SSH key of the installer's state, whose other parts hold the secret in several encodings.
+func stateWithoutPullSecret(data []byte) ([]byte, error) {
+	const sshKey = "*tls.BootstrapSSHKeyPair"
+	var state object
+	if err := json.Unmarshal(data, &state); err != nil {
+		return nil, err
+	}
+	return encode(object{sshKey: state[sshKey]}), nil
+}
