@@ -49,7 +49,8 @@ func (e *checker) cpu(ctx context.Context) Result {
 		}
 	}
 	for _, node := range e.Plan.Nodes {
-		if _, made := e.known().ourDomain(e.Plan.DomainName(node)); node.CPUs > count && !made {
+		// A node may keep the vCPUs that it has, since it has started with them.
+		if d, _ := e.known().ourDomain(e.Plan.DomainName(node)); node.CPUs > max(count, d.cpus) {
 			return fail("%s has %d vCPUs and the host has %d CPUs", node.Name, node.CPUs, count).
 				remedy("set `%s: {cpus: %d}` in virtshift.yaml, and likewise for any other role above that", node.Role, count).onlyWarnIf(e.Assumed)
 		}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"libvirt.org/go/libvirtxml"
 
+	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/libvirt/addresses"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/image"
@@ -46,6 +47,8 @@ type virtualNetwork struct {
 type domain struct {
 	name string
 	ours bool
+	// cpus is what the record gives a node of ours now, before any resize.
+	cpus int
 	// Memory is zero for a stopped domain, and for one in huge pages, which are not counted as available.
 	hypervisor.Memory
 }
@@ -151,9 +154,14 @@ func (inv *inventory) readDomains(ctx context.Context, in Input, own *record.Sta
 	var calls errgroup.Group
 	calls.SetLimit(4) // Each call in flight needs a connection of its own.
 	for i, d := range domains {
-		ours := own != nil && d == own.Domain(strings.TrimPrefix(d.Name, in.Plan.Name+"-"))
+		name := strings.TrimPrefix(d.Name, in.Plan.Name+"-")
+		ours := own != nil && d == own.Domain(name)
+		var node cluster.Node
+		if ours {
+			node, _ = own.Plan.Node(name)
+		}
 		calls.Go(func() error {
-			inv.domains[i] = domain{name: d.Name, ours: ours, Memory: guestMemory(ctx, in.Libvirt, d, ours)}
+			inv.domains[i] = domain{name: d.Name, ours: ours, cpus: node.CPUs, Memory: guestMemory(ctx, in.Libvirt, d, ours)}
 			return nil
 		})
 	}

@@ -19,6 +19,8 @@ type memoryBudget struct {
 	promisedMiB int64
 	// stopped counts the planned nodes that are yet to start.
 	stopped int
+	// growing counts the running nodes that are planned with more memory than they have.
+	growing int
 	// mayDefer says that workers can be held back until bootstrap is gone.
 	mayDefer bool
 }
@@ -58,9 +60,15 @@ func (e *checker) budgetMemory(ctx context.Context) (memoryBudget, error) {
 	}
 	budget.availableMiB = max(0, budget.availableMiB-budget.promisedMiB)
 	for _, node := range e.Plan.Nodes {
-		if d, _ := e.known().ourDomain(e.Plan.DomainName(node)); d.AssignedMiB == 0 {
+		d, _ := e.known().ourDomain(e.Plan.DomainName(node))
+		if d.AssignedMiB == 0 {
 			budget.stopped++
-		} else if node.Role == cluster.RoleWorker {
+			continue
+		}
+		if node.MemoryMiB > d.AssignedMiB {
+			budget.growing++
+		}
+		if node.Role == cluster.RoleWorker {
 			budget.mayDefer = false
 		}
 	}
@@ -77,7 +85,7 @@ func (e *checker) memory(context.Context) Result {
 	if err != nil {
 		return unknown(err)
 	}
-	if budget.stopped == 0 {
+	if budget.stopped == 0 && budget.growing == 0 {
 		return pass("every node is running already")
 	}
 	peak, when := e.Plan.PeakMemoryMiB, "at its peak, bootstrap included"

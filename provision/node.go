@@ -3,6 +3,7 @@ package provision
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -54,17 +55,24 @@ func StopNode(ctx context.Context, options Options, name string, stop NodeOption
 // StartNode runs one node of a running cluster again, and waits for the cluster.
 func StartNode(ctx context.Context, options Options, name string, start NodeOptions) (Outcome, error) {
 	return withLockedNode(ctx, options, name, start, func(ctx context.Context, l *target.Locked, node cluster.Node) (Outcome, error) {
-		if err := checkNodeCanStart(ctx, l, node, start.Force); err != nil {
+		if err := checkClusterRuns(ctx, l); err != nil {
+			return Outcome{}, err
+		}
+		nodes, err := nodesAfterStartOf(ctx, l, node)
+		if err != nil {
+			return Outcome{}, err
+		}
+		if err := hostcheck.BeforeStart(ctx, l, nodes, start.Force); err != nil {
 			return Outcome{}, err
 		}
 		return startNode(ctx, l, node, start.Stage)
 	})
 }
 
-// RebootNode is StopNode and then StartNode.
+// RebootNode is StopNode and then StartNode. It leaves the node running if the node could not start again.
 func RebootNode(ctx context.Context, options Options, name string, reboot NodeOptions) (Outcome, error) {
 	return withLockedNode(ctx, options, name, reboot, func(ctx context.Context, l *target.Locked, node cluster.Node) (Outcome, error) {
-		if err := checkNodeCanStart(ctx, l, node, false); err != nil {
+		if err := checkReboot(ctx, l, node); err != nil {
 			return Outcome{}, err
 		}
 		if _, err := converge.StopNode(ctx, l.Cluster, node, reboot.shutdownTimeout()); err != nil {
@@ -93,7 +101,7 @@ func withLockedNode(ctx context.Context, options Options, name string, wanted No
 	})
 }
 
-func checkNodeCanStart(ctx context.Context, l *target.Locked, node cluster.Node, force bool) error {
+func checkClusterRuns(ctx context.Context, l *target.Locked) error {
 	report, err := health.Inspect(ctx, l.Libvirt, l.Host, l.Record.State())
 	if err != nil {
 		return err
@@ -101,7 +109,25 @@ func checkNodeCanStart(ctx context.Context, l *target.Locked, node cluster.Node,
 	if report.Overall == health.Stopped && len(report.Nodes) > 0 && len(l.Record.State().Plan.Nodes) > 1 {
 		return fault.Invalid("cluster %s is stopped", l.Record.State().Plan.Name).Remedy("run `virtshift start`, which starts every node")
 	}
-	return hostcheck.BeforeStart(ctx, l, l.Record.State().AtNextBoot(node), force)
+	return nil
+}
+
+// nodesAfterStartOf includes any node that is off by accident, since starting one node brings those back too.
+func nodesAfterStartOf(ctx context.Context, l *target.Locked, node cluster.Node) ([]cluster.Node, error) {
+	return hostcheck.NodesAfterStart(ctx, l, append(l.Record.State().NodesToRun(), node))
+}
+
+// checkReboot verifies that a node can boot, with any resize, beside the other nodes.
+func checkReboot(ctx context.Context, l *target.Locked, node cluster.Node) error {
+	if err := checkClusterRuns(ctx, l); err != nil {
+		return err
+	}
+	nodes, err := nodesAfterStartOf(ctx, l, node)
+	if err != nil {
+		return err
+	}
+	nodes = slices.DeleteFunc(nodes, func(other cluster.Node) bool { return other.Name == node.Name })
+	return hostcheck.BeforeStart(ctx, l, append(nodes, l.Record.State().AtNextBoot(node)...), false)
 }
 
 func startNode(ctx context.Context, l *target.Locked, node cluster.Node, stage cluster.Stage) (Outcome, error) {

@@ -37,7 +37,11 @@ type StartOptions struct {
 // StartWith is Start with options.
 func StartWith(ctx context.Context, options Options, start StartOptions) (Outcome, error) {
 	return withLockedCluster(ctx, options, start.Timeout, recovery.Run, func(ctx context.Context, l *target.Locked) (Outcome, error) {
-		if err := hostcheck.BeforeStart(ctx, l, l.Record.State().AtNextBoot(l.Record.State().WithEveryNodeDue().NodesToRun()...), start.Force); err != nil {
+		nodes, err := hostcheck.NodesAfterStart(ctx, l, l.Record.State().WithEveryNodeDue().NodesToRun())
+		if err != nil {
+			return Outcome{}, err
+		}
+		if err := hostcheck.BeforeStart(ctx, l, nodes, start.Force); err != nil {
 			return Outcome{}, err
 		}
 		if err := l.ClaimDirectory(ctx); err != nil {

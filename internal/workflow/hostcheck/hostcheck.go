@@ -90,24 +90,77 @@ func BeforeUp(ctx context.Context, l *target.Locked, p *project.Project, plan cl
 	return report.DeferWorkers, nil
 }
 
-// BeforeBalancer is for turning the load balancer on or off in a cluster that runs. Lines in /etc/hosts do not follow that.
-func BeforeBalancer(ctx context.Context, l *target.Locked, p *project.Project, plan cluster.Plan, in preflight.Input) error {
-	in.Only = []string{"load-balancer", "host-dns"}
-	report, err := runOn(ctx, l.Conn, p, l.Record.State(), plan, in)
+// BeforeChange checks what a new plan asks of a host on which every node already runs: the load balancer
+// if it is turned on or off (lines in /etc/hosts do not follow that), and the memory and vCPUs of nodes that grow.
+func BeforeChange(ctx context.Context, l *target.Locked, p *project.Project, plan cluster.Plan, in preflight.Input) error {
+	state := l.Record.State()
+	in.Only = growthChecks(state, plan.Nodes)
+	if plan.LoadBalancer != state.Plan.LoadBalancer {
+		in.Only = append(in.Only, "load-balancer", "host-dns")
+	}
+	if len(in.Only) == 0 {
+		return nil
+	}
+	report, err := runOn(ctx, l.Conn, p, state, plan, in)
 	if err != nil {
 		return err
 	}
 	return Announce(report, l.Events)
 }
 
-// BeforeStart makes sure, unless forced, that the host has room for some nodes
-// of an existing cluster. It also warns of what a reboot of the host can undo.
+// growthChecks names the checks that are needed because some of the nodes are larger than the record has them.
+func growthChecks(state *record.State, nodes []cluster.Node) (checks []string) {
+	for _, node := range nodes {
+		now, exists := state.Plan.Node(node.Name)
+		if exists && node.MemoryMiB > now.MemoryMiB {
+			checks = append(checks, "memory")
+		}
+		if exists && node.CPUs > now.CPUs {
+			checks = append(checks, "cpu")
+		}
+	}
+	return checks
+}
+
+// NodesAfterStart lists the nodes that run once the due nodes have been started, for BeforeStart.
+// A node that runs already keeps its hardware, and a node that boots gets any resize.
+func NodesAfterStart(ctx context.Context, l *target.Locked, due []cluster.Node) ([]cluster.Node, error) {
+	state := l.Record.State()
+	statuses, err := machine.Statuses(ctx, l.Libvirt, state, state.Plan.Nodes)
+	if err != nil {
+		return nil, err
+	}
+	var nodes []cluster.Node
+	for _, status := range statuses {
+		switch {
+		case status.Active():
+			nodes = append(nodes, status.Node)
+		case slices.Contains(due, status.Node):
+			nodes = append(nodes, state.AtNextBoot(status.Node)...)
+		}
+	}
+	return nodes, nil
+}
+
+// BeforeStart verifies that an existing cluster can run with the given nodes, and warns of what a reboot of the host
+// can undo. nodes lists all that will run, with the hardware that they will have. Some may still run now, so a
+// command that stops nodes in order to start them again calls BeforeStart first. force overrides a lack of room.
 func BeforeStart(ctx context.Context, l *target.Locked, nodes []cluster.Node, force bool) error {
 	state := l.Record.State()
 	statuses, err := machine.Statuses(ctx, l.Libvirt, state, nodes)
-	// A node that runs as it is to run needs no more room.
-	if err != nil || len(machine.Where(statuses, func(n machine.Status) bool { return n.Active() && slices.Contains(state.Plan.Nodes, n.Node) })) == len(nodes) {
+	if err != nil {
 		return err
+	}
+	running := machine.Where(statuses, machine.Status.Active)
+	// No node is started without its balancer, so none may be stopped while the balancer cannot run.
+	if state.Plan.LoadBalancer && len(running) > 0 {
+		if err := l.Cluster.Service.Sync(ctx, state); err != nil {
+			return err
+		}
+	}
+	growth := growthChecks(state, nodes)
+	if len(running) == len(nodes) && len(growth) == 0 {
+		return nil
 	}
 	p, err := project.Inspect(l.Files.Dir, l.Conn.URI)
 	if err != nil {
@@ -117,20 +170,28 @@ func BeforeStart(ctx context.Context, l *target.Locked, nodes []cluster.Node, fo
 		}
 	}
 	p.DefaultSpec, p.Spec.StoragePath = false, state.Config.StoragePath
-	capacity := []string{"memory", "disk-space"}
-	report, err := runOn(ctx, l.Conn, p, state, state.Plan.WithNodes(nodes), preflight.Input{Only: append(capacity, "forwarding", "ipv6", "firewall", "load-balancer"), Stage: cluster.StageStarted})
+	if state.Emulated {
+		p.Spec.Accelerator = cluster.AcceleratorEmulation
+	}
+	required := append(growth, "memory", "disk-space")
+	in := preflight.Input{Only: append(required, "forwarding", "ipv6", "firewall", "load-balancer"), Stage: cluster.StageStarted}
+	report, err := runOn(ctx, l.Conn, p, state, state.Plan.WithNodes(nodes), in)
 	if err != nil {
 		return err
 	}
 	for i, result := range report.Checks {
-		if result.Status == preflight.Fail && (force || !slices.Contains(capacity, result.ID)) {
+		if result.Status == preflight.Fail && (force || !slices.Contains(required, result.ID)) {
 			report.Checks[i].Status = preflight.Warn
 		}
 	}
-	if err := Announce(report, l.Events); err != nil {
-		return fault.New("%w", err).Remedy("make room, or go ahead all the same with --force")
+	err = Announce(report, l.Events)
+	switch {
+	case err == nil:
+		return nil
+	case len(growth) > 0:
+		return fault.New("%w", err).Remedy("make room, or lower the size in virtshift.yaml and run `virtshift up`")
 	}
-	return nil
+	return fault.New("%w", err).Remedy("make room, or go ahead all the same with --force")
 }
 
 // ExplainNoLibvirt gives an up that could not connect the cause, the remedy, and any other fault.

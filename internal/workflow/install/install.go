@@ -187,15 +187,16 @@ func updateRecord(ctx context.Context, l *target.Locked, r Request) error {
 		if deferWorkers, err = hostcheck.BeforeUp(ctx, l, p, plan, r.Checks()); err != nil {
 			return err
 		}
-	} else if plan.LoadBalancer != state.Plan.LoadBalancer {
-		if err := hostcheck.BeforeBalancer(ctx, l, p, plan, r.Checks()); err != nil {
-			return err
-		}
-	}
-	if err := converge.SetWorkers(ctx, l.Cluster, state.KeepingHardware(plan), false); err != nil {
+	} else if err := hostcheck.BeforeChange(ctx, l, p, plan, r.Checks()); err != nil {
 		return err
 	}
 	if err := l.ClaimDirectory(ctx); err != nil {
+		return err
+	}
+	if err := startBeforeDrain(ctx, l, plan); err != nil {
+		return err
+	}
+	if err := converge.SetWorkers(ctx, l.Cluster, l.Record.State().KeepingHardware(plan), false); err != nil {
 		return err
 	}
 	resized := announceResizes(l, statuses)
