@@ -22,7 +22,8 @@ type upgradeLab struct {
 func TestAClusterIsUpgradedAndRestored(t *testing.T) {
 	h := newHost(t, sandbox.Options{})
 	c := labCluster{h, h.labDir("demo", 1, 1)}
-	h.writeFile(c.dir+"/virtshift.yaml", lab.Settings("2GiB", "512MiB")+"cache: true\nrelease: "+firstRelease+"\nreleaseMirror: "+lab.Mirror+"\n")
+	h.writeFile(c.dir+"/virtshift.yaml",
+		lab.Settings("2GiB", "512MiB")+"cache: true\nrelease: "+firstRelease+"\nreleaseMirror: "+lab.Mirror+"\n")
 	second, err := h.serveLab().Publish(secondRelease, "stable-4.19")
 	h.check(err)
 	c.mustBeReady("up")

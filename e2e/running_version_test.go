@@ -83,7 +83,8 @@ func TestCommandsFollowAnUpgradeThatNobodyWaitsFor(t *testing.T) {
 
 func historyEntry(release lab.Published, state string) openshift.Update {
 	return openshift.Update{
-		Release: openshift.Release{Version: release.Version, Image: release.Image}, State: state, StartedTime: time.Now().UTC().Format(time.RFC3339),
+		Release: openshift.Release{Version: release.Version, Image: release.Image},
+		State:   state, StartedTime: time.Now().UTC().Format(time.RFC3339),
 	}
 }
 

@@ -27,13 +27,15 @@ func addOC(ctx context.Context, environment Environment, c *target.Cluster, even
 	if running := readiness.CurrentVersions(ctx, c).Running; running.Version != "" && running.Version != installed.Version {
 		upgraded, err := fetchOC(ctx, c, running, events)
 		if err != nil {
-			events.Progressf(cluster.StepWarning, "env", "", "the cluster has been upgraded to %s, whose oc could not be fetched: %v", running.Version, err)
+			events.Progressf(cluster.StepWarning, "env", "",
+				"the cluster has been upgraded to %s, whose oc could not be fetched: %v", running.Version, err)
 		} else {
 			oc = upgraded
 		}
 	}
 	if _, err := os.Stat(oc); err != nil {
-		events.Progressf(cluster.StepWarning, "env", "", "this machine lacks the cluster's oc; `virtshift release fetch %s` gets it", installed.Exact())
+		events.Progressf(cluster.StepWarning, "env", "",
+			"this machine lacks the cluster's oc; `virtshift release fetch %s` gets it", installed.Exact())
 		return
 	}
 	others := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(entry string) bool { return filepath.Dir(entry) == dir })
