@@ -9,7 +9,8 @@ import (
 func CheckIDs() []string {
 	return []string{
 		"virtualization", "cpu", "firmware", "memory", "sizing", "disk-space", "disk-latency", "storage-access",
-		"libvirt", "polkit", "dnsmasq", "forwarding", "ipv6", "firewall", "subnet", "names", "host-dns", "upstream-dns", "cache", "load-balancer",
+		"libvirt", "polkit", "dnsmasq", "forwarding", "ipv6", "firewall", "nwfilter", "subnet", "names",
+		"host-dns", "upstream-dns", "cache", "load-balancer",
 		"clock", "installer", "pull-secret", "release-image", "ssh-key", "ignition", "manifests", "records", "ports",
 	}
 }

@@ -15,7 +15,7 @@ import (
 // out here are libvirt's own, which it never removes, or forgets when it is
 // restarted while it starts a domain.
 const inventoryScript = `
-virsh --quiet --connect qemu:///system 'list --all --name; net-list --all --name; pool-list --all --name' | sed -n 's/^\(\S\+\).*/object \1/p'
+virsh --quiet --connect qemu:///system 'list --all --name; net-list --all --name; pool-list --all --name; nwfilter-list' | sed -n 's/^\(\S\+\).*/object \1/p'
 ls /sys/class/net | sed "s/^/link /"
 ps -e -o comm= | sed -n 's/^\(qemu\|dnsmasq\)/process &/p'
 find /var/lib/libvirt/images /dev/shm /etc/libvirt/qemu /etc/libvirt/storage /run/libvirt/qemu /run/libvirt/network \

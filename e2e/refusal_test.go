@@ -19,7 +19,7 @@ func TestScaleAndStartCheckCapacity(t *testing.T) {
 	h.Sh(t, "sed 's/^MemAvailable:.*/MemAvailable: 65536 kB/' /proc/meminfo >/run/meminfo; mount --bind /run/meminfo /proc/meminfo")
 	before := h.record()
 	refusal := h.run("scale", "--workers", "3", "--cluster", "demo", "-o", "json").expect(3, "MiB is available")
-	h.expectEqual("the remedy", refusal.result().Remedy, "make room, or go ahead all the same with --force")
+	h.expectEqual("the remedy", refusal.result().Remedy, "fix the host, or go ahead all the same with --force")
 	h.expectEqual("the record", h.record(), before)
 
 	h.must("stop", "demo", "--timeout", "0")

@@ -37,7 +37,7 @@ var checks = []check{
 	},
 	{
 		id: "cpu", run: (*checker).cpu,
-		cause:  "The host is not of the cluster's architecture, its x86-64 CPU is below the level that the release needs (v2 from 4.13; v3 for OpenShift 5, OKD from 4.20 and `osImageStream: rhel-10`), or a node has more vCPUs than the host has CPUs.",
+		cause:  "The host is not of the cluster's architecture, its x86-64 CPU is below the level that the release needs (v2 from 4.13; v3 for OpenShift 5, OKD from 4.20 and `osImageStream: rhel-10`), or a new or resized node has more vCPUs than the host has CPUs.",
 		remedy: "Lower `cpus` in `virtshift.yaml`, or use an older release or a newer host.",
 	},
 	{
@@ -103,6 +103,14 @@ var checks = []check{
 		cause:  "A chain that does not hold libvirt's own rules drops the guests' DHCP, DNS or forwarded traffic (Docker or ufw under libvirt's nftables backend, or any other nftables table), or firewalld's `libvirt` zone lacks DHCP or DNS. A proxy, mirror or registry on the host itself needs its port open too. Only root can read the ruleset.",
 		remedy: "Accept the bridge's traffic in that chain or zone.",
 		fix:    "Opens DHCP, DNS, such ports and outbound traffic for the cluster's bridge alone, or adds them to the zone.",
+	},
+	{
+		id: "nwfilter", run: (*checker).nwfilter, needs: []string{"libvirt"}, deadline: waitsForLibvirt,
+		cause: "Port 22623 hands out the pull secret with no login, and a libvirt network filter closes it to the host's ordinary accounts. " +
+			"The host lacks libvirt's nwfilter driver, `ebtables` or its kernel modules. " +
+			"Or, with `loadBalancer: true`, `net.ipv4.ip_unprivileged_port_start` lets any account pass for the balancer.",
+		remedy: "Install what the check names, or raise that setting to 1024. If you skip the check on such a host, the port stays open.",
+		fix:    "Enables and starts `virtnwfilterd.socket`.",
 	},
 	{
 		id: "subnet", run: (*checker).subnet, deadline: waitsForLibvirt,

@@ -16,15 +16,28 @@ type distribution struct {
 	modular bool
 	// iptables says that libvirt is built to use that backend, though it knows nftables too.
 	iptables bool
+	filter   filterPackages
 }
+
+// filterPackages names the packages that libvirt's network filters need.
+type filterPackages struct{ driver, ebtables, modules string }
 
 var relatives = map[string]string{"rhel": "fedora", "centos": "fedora", "ubuntu": "debian"}
 
 func detectDistribution(osRelease string, nodes arch.Facts) distribution {
 	distributions := map[string]distribution{
-		"fedora": {"sudo dnf install", "libvirt-daemon-kvm", "qemu-kvm", "dnsmasq", nodes.FedoraUEFI, true, false},
-		"debian": {"sudo apt-get install", "libvirt-daemon-system", nodes.DebianQEMU + " qemu-utils", "dnsmasq-base", nodes.DebianUEFI, false, true},
-		"arch":   {"sudo pacman -S --needed", "libvirt", "qemu-base", "dnsmasq", nodes.FedoraUEFI, false, false},
+		"fedora": {
+			"sudo dnf install", "libvirt-daemon-kvm", "qemu-kvm", "dnsmasq", nodes.FedoraUEFI, true, false,
+			filterPackages{"libvirt-daemon-driver-nwfilter", "iptables-nft", "kernel-modules-extra-$(uname -r)"},
+		},
+		"debian": {
+			"sudo apt-get install", "libvirt-daemon-system", nodes.DebianQEMU + " qemu-utils", "dnsmasq-base", nodes.DebianUEFI, false, true,
+			filterPackages{"libvirt-daemon-system", "iptables", "linux-image-$(uname -r)"},
+		},
+		"arch": {
+			"sudo pacman -S --needed", "libvirt", "qemu-base", "dnsmasq", nodes.FedoraUEFI, false, false,
+			filterPackages{"libvirt", "iptables-nft", "linux"},
+		},
 	}
 	for id := range strings.FieldsSeq(field(osRelease, "ID", "=") + " " + field(osRelease, "ID_LIKE", "=")) {
 		if family, ok := relatives[id]; ok {
@@ -37,7 +50,10 @@ func detectDistribution(osRelease string, nodes arch.Facts) distribution {
 			return d
 		}
 	}
-	return distribution{"install the packages for", "libvirt", "qemu", "dnsmasq", "edk2", false, false}
+	return distribution{
+		"install the packages for", "libvirt", "qemu", "dnsmasq", "edk2", false, false,
+		filterPackages{"libvirt's nwfilter driver", "ebtables", "the kernel's ebtables modules"},
+	}
 }
 
 func (d distribution) installCommand(packages ...string) string {

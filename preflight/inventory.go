@@ -37,6 +37,8 @@ type inventory struct {
 	otherDir string
 	// booted says that a node of this cluster has read its Ignition config.
 	booted bool
+	// filterErr is why libvirt's nwfilter driver did not answer.
+	filterErr error
 }
 
 type virtualNetwork struct {
@@ -82,6 +84,10 @@ func takeInventory(ctx context.Context, in Input) (*inventory, error) {
 	calls.Go(func() (err error) {
 		inv.version, err = in.Libvirt.Version(ctx)
 		return err
+	})
+	calls.Go(func() error {
+		inv.filterErr = in.Libvirt.CheckFilterDriver(ctx)
+		return nil
 	})
 	calls.Go(func() error {
 		own, err := inv.readNetworks(ctx, in)

@@ -76,13 +76,18 @@ func (e *checker) daemonsDown(ctx context.Context, result Result) Result {
 			hostchange.Sudo(append(hostchange.Command{"systemctl", "restart"}, daemons...)), strings.Join(daemons, " -u "))
 	}
 	for _, socket := range down {
-		start, stop := hostchange.Command{"systemctl", "enable", "--now", socket}, hostchange.Command{"systemctl", "disable", "--now", socket}
-		if e.unitEnabled(ctx, socket) {
-			start, stop = hostchange.Command{"systemctl", "start", socket}, hostchange.Command{"systemctl", "stop", socket}
-		}
-		result = result.fix(hostchange.Change{Do: []hostchange.Command{start}, Undo: []hostchange.Command{stop}})
+		result = result.fix(e.startSocket(ctx, socket))
 	}
 	return result.remedy("sudo systemctl enable --now %s", strings.Join(down, " "))
+}
+
+// startSocket is the change that starts a socket unit, and enables it if need be.
+func (e *checker) startSocket(ctx context.Context, socket string) hostchange.Change {
+	start, stop := hostchange.Command{"systemctl", "enable", "--now", socket}, hostchange.Command{"systemctl", "disable", "--now", socket}
+	if e.unitEnabled(ctx, socket) {
+		start, stop = hostchange.Command{"systemctl", "start", socket}, hostchange.Command{"systemctl", "stop", socket}
+	}
+	return hostchange.Change{Do: []hostchange.Command{start}, Undo: []hostchange.Command{stop}}
 }
 
 func (e *checker) unitInstalled(ctx context.Context, unit string) bool {

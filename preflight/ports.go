@@ -19,6 +19,10 @@ func (e *checker) ports(ctx context.Context) Result {
 	var questions []func() string
 	var unnamed string
 	for _, service := range []struct{ label, port string }{{"api", "6443"}, {"api-int", "6443"}, {"api-int", "22623"}, {anyRoute, "443"}} {
+		// In a cluster that virtshift runs, this port is closed to the host on purpose.
+		if service.port == "22623" && e.known().networkRuns() {
+			continue
+		}
 		addresses, fault := e.addresses(ctx, service.label)
 		if fault != "" {
 			unnamed = fault
@@ -37,6 +41,8 @@ func (e *checker) ports(ctx context.Context) Result {
 		return fail("%s", strings.Join(faults, "; ")).remedy("start the load balancer there, and open those ports in its firewall; `sudo ss -lntp` on it shows what listens")
 	case unnamed != "":
 		return skip("%s; see the records check", unnamed)
+	case e.known().networkRuns():
+		return pass("6443 and 443 accept connections, and 22623 is for the nodes alone")
 	}
 	return pass("6443, 22623 and 443 accept connections")
 }

@@ -96,7 +96,7 @@ func BeforeChange(ctx context.Context, l *target.Locked, p *project.Project, pla
 	state := l.Record.State()
 	in.Only = growthChecks(state, plan.Nodes)
 	if plan.LoadBalancer != state.Plan.LoadBalancer {
-		in.Only = append(in.Only, "load-balancer", "host-dns")
+		in.Only = append(in.Only, "load-balancer", "host-dns", "nwfilter")
 	}
 	if len(in.Only) == 0 {
 		return nil
@@ -144,7 +144,7 @@ func NodesAfterStart(ctx context.Context, l *target.Locked, due []cluster.Node) 
 
 // BeforeStart verifies that an existing cluster can run with the given nodes, and warns of what a reboot of the host
 // can undo. nodes lists all that will run, with the hardware that they will have. Some may still run now, so a
-// command that stops nodes in order to start them again calls BeforeStart first. force overrides a lack of room.
+// command that stops nodes in order to start them again calls BeforeStart first. force turns failed checks into warnings.
 func BeforeStart(ctx context.Context, l *target.Locked, nodes []cluster.Node, force bool) error {
 	state := l.Record.State()
 	statuses, err := machine.Statuses(ctx, l.Libvirt, state, nodes)
@@ -173,7 +173,7 @@ func BeforeStart(ctx context.Context, l *target.Locked, nodes []cluster.Node, fo
 	if state.Emulated {
 		p.Spec.Accelerator = cluster.AcceleratorEmulation
 	}
-	required := append(growth, "memory", "disk-space")
+	required := append(growth, "memory", "disk-space", "nwfilter")
 	in := preflight.Input{Only: append(required, "forwarding", "ipv6", "firewall", "load-balancer"), Stage: cluster.StageStarted}
 	report, err := runOn(ctx, l.Conn, p, state, state.Plan.WithNodes(nodes), in)
 	if err != nil {
@@ -188,10 +188,10 @@ func BeforeStart(ctx context.Context, l *target.Locked, nodes []cluster.Node, fo
 	switch {
 	case err == nil:
 		return nil
-	case len(growth) > 0:
+	case len(growth) > 0 && len(state.Resized) > 0:
 		return fault.New("%w", err).Remedy("make room, or lower the size in virtshift.yaml and run `virtshift up`")
 	}
-	return fault.New("%w", err).Remedy("make room, or go ahead all the same with --force")
+	return fault.New("%w", err).Remedy("fix the host, or go ahead all the same with --force")
 }
 
 // ExplainNoLibvirt gives an up that could not connect the cause, the remedy, and any other fault.
