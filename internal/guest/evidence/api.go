@@ -21,6 +21,8 @@ type apiState struct {
 	stop context.CancelFunc
 	// seen is what was last read.
 	seen *objects
+
+	configProbe configProbe
 }
 
 func (a *apiState) unwatch() {
@@ -32,6 +34,7 @@ func (a *apiState) unwatch() {
 
 func (a *apiState) close() {
 	a.unwatch()
+	a.configProbe.close()
 	if a.client != nil {
 		a.client.Close()
 	}
@@ -66,13 +69,11 @@ func (c *collector) readAPI(ctx context.Context) ([]diagnose.Fact, error) {
 		return facts, nil
 	}
 	booted := v.runningSince(servers[0])
-	refusals := make([]error, len(servers))
-	for i, server := range servers {
-		if refusals[i] = c.probePort(ctx, server, "22623"); refusals[i] == nil {
-			return append(facts, c.since(fact(diagnose.BootstrapRunning, "", "the API answers, but kube-system/bootstrap is not complete"), booted)), nil
-		}
+	if refusals := c.configServerRefusals(ctx, servers); refusals != nil {
+		return append(facts, c.since(fact(diagnose.ConfigServerDown, "", "%v", refusals), booted)), nil
 	}
-	return append(facts, c.since(fact(diagnose.ConfigServerDown, "", "%v", errors.Join(refusals...)), booted)), nil
+	running := fact(diagnose.BootstrapRunning, "", "the API answers, but kube-system/bootstrap is not complete")
+	return append(facts, c.since(running, booted)), nil
 }
 
 func (c *collector) explainDownAPI(v *view, server cluster.Node, err error) ([]diagnose.Fact, error) {

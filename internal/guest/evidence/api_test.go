@@ -94,6 +94,9 @@ func TestAPIFacts(t *testing.T) {
 
 	operator("ingress", "Degraded", "True")
 	operator("dns", "Available", "False")
+	// The host cannot reach the config server, so only a login to bootstrap shows that it is down.
+	awaitFacts(t, installing, "bootstrap-running")
+	installing.SSHKey, installing.api.configProbe.notBefore = serveSSH(t, server.IP), time.Time{}
 	awaitFacts(t, installing, "config-server-down")
 	configServer, err := new(net.ListenConfig).Listen(t.Context(), "tcp", net.JoinHostPort(server.IP.String(), "22623"))
 	check(err)

@@ -1,0 +1,71 @@
+package evidence
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/libvirt/clusternet"
+)
+
+// configProbe connects to the config servers from the bootstrap node, since their port is closed to the host.
+type configProbe struct {
+	login *ssh.Client
+	// notBefore delays the next login after the node has refused one.
+	notBefore time.Time
+}
+
+func (p *configProbe) close() {
+	if p.login != nil {
+		_ = p.login.Close()
+		p.login = nil
+	}
+}
+
+// configServerRefusals returns the servers' refusals if all of them refuse. It returns nil if one accepts, or if there is no telling.
+func (c *collector) configServerRefusals(ctx context.Context, servers []cluster.Node) (refusals error) {
+	probe := &c.api.configProbe
+	if probe.login == nil && time.Now().After(probe.notBefore) {
+		login, err := c.loginToBootstrap(ctx)
+		if isRefusal(err) {
+			probe.notBefore = time.Now().Add(refusedPause)
+		}
+		probe.login = login
+	}
+	if probe.login == nil {
+		return nil
+	}
+	for _, server := range servers {
+		address := netip.AddrPortFrom(server.IP, clusternet.ConfigServerPort)
+		err := probe.connect(ctx, address)
+		if err == nil {
+			return nil
+		}
+		refusal, answered := errors.AsType[*ssh.OpenChannelError](err)
+		if !answered {
+			probe.close()
+			return nil
+		}
+		if refusal.Reason != ssh.ConnectionFailed {
+			return nil
+		}
+		refusals = errors.Join(refusals, fmt.Errorf("from bootstrap to %s: %s", address, refusal.Message))
+	}
+	return refusals
+}
+
+func (p *configProbe) connect(ctx context.Context, address netip.AddrPort) error {
+	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
+	defer cancel()
+	conn, err := p.login.DialContext(ctx, "tcp", address.String())
+	if err != nil {
+		return err
+	}
+	_ = conn.Close()
+	return nil
+}
