@@ -80,9 +80,21 @@ func (w waiter) passStages(ctx context.Context, state *record.State) (result Res
 			w.trustIngress(ctx, api)
 		}
 		result = Result{ConsoleURL: api.ConsoleURL(ctx), Version: api.Version(ctx)}
+		if was := state.Running.Version; was != "" && was != runningRelease(result.Version, state.Running).Version {
+			return verifyEveryNode(ctx, api, state)
+		}
 		return nil
 	})
 	return result, err
+}
+
+// verifyEveryNode has a pod start on each node that runs. An upgrade reboots the nodes without the record hearing of it.
+func verifyEveryNode(ctx context.Context, api watch.API, state *record.State) error {
+	api.Plan, api.Unverified = state.Plan.WithNodes(state.NodesToRun()), map[string]bool{}
+	for _, node := range api.Plan.Nodes {
+		api.Unverified[node.Name] = true
+	}
+	return api.Nodes(ctx)
 }
 
 // awaitCluster leaves the operators out while a node is left off, since some of them never settle without it.
