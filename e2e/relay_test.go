@@ -29,13 +29,15 @@ const (
 	procDomainRestore  = 233
 	procDomainDestroy  = 12
 	procUpdateDevice   = 174
+	procAbortJob       = 164
+	procBlockCommit    = 290
 )
 
 // changingProcedures make, start, stop or remove a domain, network, pool or volume.
 var changingProcedures = []uint32{
-	procDomainResume, procDomainPause, procDomainSnapshot, procDomainRestore,
+	procDomainResume, procDomainPause, procDomainSnapshot, procDomainRestore, procAbortJob,
 	procDomainCreate, 11, procDomainDestroy, 35, 196, 231, 234, 350, procUpdateDevice, // domains
-	10, 237, 290, // merges
+	10, 237, procBlockCommit, // merges
 	procNetworkStart, 40, 41, 42, 48, 49, 291, // networks
 	76, 77, 78, 79, 80, 81, 82, 90, // pools
 	procVolumeCreate, 94, procVolumeUpload, // volumes

@@ -72,6 +72,9 @@ func removeCluster(ctx context.Context, options Options, down DownOptions) (Remo
 	}
 	defer l.Close()
 	removal := removalOf(l.View())
+	if err := converge.CheckProcesses(l.Record.Context(), l.Cluster); err != nil {
+		return removal, err
+	}
 	if down.Confirm != nil {
 		if err := down.Confirm(removal); err != nil {
 			return removal, err

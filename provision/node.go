@@ -75,6 +75,9 @@ func RebootNode(ctx context.Context, options Options, name string, reboot NodeOp
 		if err := checkReboot(ctx, l, node); err != nil {
 			return Outcome{}, err
 		}
+		if err := converge.CheckNodes(ctx, l.Cluster, []cluster.Node{node}, converge.ToBoot); err != nil {
+			return Outcome{}, err
+		}
 		if _, err := converge.StopNode(ctx, l.Cluster, node, reboot.shutdownTimeout()); err != nil {
 			return Outcome{}, err
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/workflow/health"
 	"github.com/virtshift/virtshift/internal/workflow/hostcheck"
 	"github.com/virtshift/virtshift/internal/workflow/project"
@@ -115,6 +116,8 @@ func SaveSnapshotWith(ctx context.Context, options Options, name string, save Sa
 type RestoreOptions struct {
 	// Confirm, if set, is asked first, with the cluster's name. Its error ends the call with nothing changed.
 	Confirm func(cluster string) error
+	// DisksOnly leaves the snapshot's memory out, so the nodes boot from its disks as after a power cut.
+	DisksOnly bool
 	// Force restores even if the host lacks the memory.
 	Force bool
 	// Timeout bounds the whole call. Zero means DefaultTimeout.
@@ -133,6 +136,12 @@ func RestoreSnapshot(ctx context.Context, options Options, name string, restore 
 		if err := hostcheck.BeforeStart(ctx, l, snapshot.Nodes(saved), restore.Force); err != nil {
 			return Outcome{}, err
 		}
+		if restore.DisksOnly {
+			saved = snapshot.WithoutMemory(saved)
+		}
+		if err := warnOfHostChanges(ctx, l, saved); err != nil {
+			return Outcome{}, err
+		}
 		slow := snapshot.WhySlow(l.Record.State(), saved, time.Now())
 		if slow != "" {
 			l.Events.Progressf(cluster.StepNote, "snapshot", "", "restoring %s will be slow: %s", name, slow)
@@ -145,7 +154,7 @@ func RestoreSnapshot(ctx context.Context, options Options, name string, restore 
 		if err := recovery.Settle(ctx, l.Cluster, recovery.Keep); err != nil {
 			return Outcome{}, err
 		}
-		if err := snapshot.Restore(ctx, l.Cluster, name); err != nil {
+		if err := snapshot.Restore(ctx, l.Cluster, name, restore.DisksOnly); err != nil {
 			return explain(l.View(), err)
 		}
 		outcome, err := resume(ctx, l, l.Record.State().Stage)
@@ -155,6 +164,18 @@ func RestoreSnapshot(ctx context.Context, options Options, name string, restore 
 		}
 		return outcome, err
 	})
+}
+
+// warnOfHostChanges comes before the question, since a guest that resumes and then crashes has no way back.
+func warnOfHostChanges(ctx context.Context, l *target.Locked, saved record.Snapshot) error {
+	changes, err := snapshot.HostChanges(ctx, l.Cluster, saved)
+	if err != nil || changes == "" {
+		return err
+	}
+	l.Events.Progressf(cluster.StepWarning, "snapshot", "",
+		"the host has changed since %s was saved (%s), so its memory may not load, or the nodes may crash; `%s` boots them from its disks",
+		saved.Name, changes, snapshot.DisksOnlyCommand(l.Record.State(), saved.Name))
+	return nil
 }
 
 // adviseSavingAgain says how to keep the work that a slow restore has done.

@@ -119,6 +119,12 @@ func statusOf(ctx context.Context, c *target.Cluster) (ClusterStatus, error) {
 	if balancerDown && report.Overall == health.Running {
 		report.Overall = health.Degraded
 	}
+	// A daemon loses track of a node when it crashes in a merge, which then stays unfinished.
+	if state.Merging {
+		if err := machine.CheckProcesses(ctx, conn.Libvirt, conn.Host, state); errors.Is(err, machine.ErrStrayProcess) {
+			warnings = append(warnings, err.Error())
+		}
+	}
 	versions := readiness.CurrentVersions(ctx, c)
 	status := ClusterStatus{
 		Name: state.Plan.Name, State: State(report.Overall), Stage: state.Reached, RequestedStage: state.Stage,

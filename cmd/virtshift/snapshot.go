@@ -56,6 +56,7 @@ func newSnapshotRestore(a *app) *cobra.Command {
 		},
 	}
 	yesFlag(command, &yes)
+	command.Flags().BoolVar(&restore.DisksOnly, "disks-only", false, "boot from the snapshot's disks, and leave its memory out")
 	command.Flags().BoolVar(&restore.Force, "force", false, "restore even if the host has no room for the nodes")
 	timeoutFlag(command, &restore.Timeout)
 	return command

@@ -2,6 +2,7 @@ package hypervisor
 
 import (
 	"context"
+	"path"
 
 	"github.com/digitalocean/go-libvirt"
 	"github.com/google/uuid"
@@ -98,15 +99,25 @@ func (c *Client) ForceOffDomain(ctx context.Context, d Domain) error {
 	return wrap(ignoreGone(c.do(ctx, func(l *libvirt.Libvirt) error { return l.DomainDestroy(d.ref()) })), "stopping domain", d.Name)
 }
 
+// defaultNVRAMDir is where libvirt makes the UEFI variables of a domain that names no file for them.
+const defaultNVRAMDir = "/var/lib/libvirt/qemu/nvram"
+
 // RemoveDomain forces a domain off and undefines it, with everything that
-// would make libvirt refuse. Its disks stay.
+// would make libvirt refuse. Its disks stay, and so do UEFI variables in a file that libvirt did not choose.
 func (c *Client) RemoveDomain(ctx context.Context, d Domain) error {
 	if err := c.ForceOffDomain(ctx, d); err != nil {
 		return err
 	}
-	const everything = libvirt.DomainUndefineManagedSave | libvirt.DomainUndefineSnapshotsMetadata |
-		libvirt.DomainUndefineCheckpointsMetadata | libvirt.DomainUndefineNvram
-	err := c.do(ctx, func(l *libvirt.Libvirt) error { return l.DomainUndefineFlags(d.ref(), everything) })
+	definition, err := c.DomainDefinition(ctx, d)
+	if err != nil {
+		return ignoreAbsent(err)
+	}
+	nvram := libvirt.DomainUndefineNvram
+	if os := definition.OS; os != nil && os.NVRam != nil && path.Dir(os.NVRam.NVRam) != defaultNVRAMDir {
+		nvram = libvirt.DomainUndefineKeepNvram
+	}
+	const metadata = libvirt.DomainUndefineManagedSave | libvirt.DomainUndefineSnapshotsMetadata | libvirt.DomainUndefineCheckpointsMetadata
+	err = c.do(ctx, func(l *libvirt.Libvirt) error { return l.DomainUndefineFlags(d.ref(), metadata|nvram) })
 	if err := ignoreAbsent(err); err != nil {
 		return wrap(err, "undefining domain", d.Name)
 	}

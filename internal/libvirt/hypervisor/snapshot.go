@@ -2,9 +2,13 @@ package hypervisor
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
+
+	"github.com/virtshift/virtshift/internal/base/poll"
 )
 
 // Snapshot takes an external snapshot onto files that exist already. libvirt
@@ -20,6 +24,37 @@ func (c *Client) Snapshot(ctx context.Context, d Domain, snapshot *libvirtxml.Do
 		_, err := l.DomainSnapshotCreateXML(d.ref(), text, uint32(flags))
 		return err
 	}), "saving domain", d.Name)
+}
+
+// AbortJob cancels the save that a domain is making, if any, and returns once the job has ended.
+// Until then libvirt refuses to resume or stop the domain.
+func (c *Client) AbortJob(ctx context.Context, d Domain) error {
+	return wrap(poll.Until(ctx, 100*time.Millisecond, func() (bool, error) {
+		err := c.do(ctx, func(l *libvirt.Libvirt) error { return l.DomainAbortJob(d.ref()) })
+		if err == nil || hasCode(err, libvirt.ErrOperationTimeout) {
+			return false, nil
+		}
+		return true, ignoreGone(err) // With no job, the call is an invalid operation.
+	}), "aborting the save of domain", d.Name)
+}
+
+// SnapshotNames lists the snapshots of which libvirt keeps metadata, sorted. Snapshot makes no such snapshots.
+func (c *Client) SnapshotNames(ctx context.Context, d Domain) ([]string, error) {
+	names, err := get(ctx, c, func(l *libvirt.Libvirt) (names []string, err error) {
+		snapshots, _, err := l.DomainListAllSnapshots(d.ref(), 1, 0)
+		for _, snapshot := range snapshots {
+			names = append(names, snapshot.Name)
+		}
+		slices.Sort(names)
+		return names, err
+	})
+	return names, wrap(err, "listing the snapshots of domain", d.Name)
+}
+
+// QEMUVersion asks for the version of the QEMU that would load saved memory.
+func (c *Client) QEMUVersion(ctx context.Context) (Version, error) {
+	version, err := get(ctx, c, (*libvirt.Libvirt).ConnectGetVersion)
+	return Version(version), wrap(err, "reading the version of", "QEMU")
 }
 
 // SavedDomainXML describes the domain whose memory is in the file at path.

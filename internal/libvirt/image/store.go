@@ -192,6 +192,10 @@ func (s Store) publish(ctx context.Context, m *manifest) (Base, error) {
 	if whole, err := s.isWhole(ctx, m); !whole {
 		return Base{}, cmp.Or(err, fault.New("%w: the host's copy of %s is not whole", download.ErrStartOver, m.Source).Remedy("check the free space in %s", cached.dir))
 	}
+	// Without this, a power cut could leave a manifest that vouches for an image with parts missing.
+	if err := host.Flush(ctx, s.Host, cached.dir); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		return Base{}, err
+	}
 	if err := s.writeManifest(ctx, m); err != nil {
 		return Base{}, err
 	}

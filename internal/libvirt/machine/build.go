@@ -26,6 +26,11 @@ func (p *Pool) ReserveNode(rec *record.State, node cluster.Node) error {
 	rec.AddVolume(config)
 	if lostDisk {
 		machine = record.Machine{Storage: record.Storage{ExtraDisks: machine.ExtraDisks, NVRAM: machine.NVRAM}}
+		for _, extra := range machine.ExtraDisks {
+			if !p.Has(extra) {
+				delete(rec.Layers, extra) // Build makes it blank.
+			}
+		}
 	}
 	machine.Storage = p.reserveRest(rec, node, machine.Storage)
 	rec.Machines[node.Name] = machine
@@ -70,13 +75,13 @@ func (p *Pool) Build(ctx context.Context, rec *record.State, node cluster.Node, 
 	case !defined || !machine.Booted:
 		return p.libvirt.DefineDomain(ctx, HardwareOf(rec, node).Definition())
 	case machine.Refit:
-		return Redefine(ctx, p.libvirt, rec, node, machine.Storage, nil)
+		return resize(ctx, p.libvirt, rec, node)
 	}
 	// An interrupted save, or a save by an earlier release, may have left backing chains in the definition.
 	return dropBackingChains(ctx, p.libvirt, rec, node)
 }
 
-// fitDisks makes the extra disks that a node lacks, and grows those that are too small.
+// fitDisks makes a node's new extra disks, and grows the disks that are too small. Compare tells a lost disk from a new disk.
 func (p *Pool) fitDisks(ctx context.Context, rec *record.State, node cluster.Node) (err error) {
 	machine := rec.Machines[node.Name]
 	for i, capacity := range capacities(rec, node) {

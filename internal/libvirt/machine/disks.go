@@ -34,6 +34,30 @@ func DiskPath(disk libvirtxml.DomainDisk) string {
 	return ""
 }
 
+// filesOf lists a disk's file and those beneath it, as far as the domain's XML names them.
+func filesOf(disk libvirtxml.DomainDisk) []string {
+	files := []string{DiskPath(disk)}
+	for layer := disk.BackingStore; layer != nil && layer.Source != nil; layer = layer.BackingStore {
+		files = append(files, DiskPath(libvirtxml.DomainDisk{Source: layer.Source}))
+	}
+	return files
+}
+
+// isRecorded reports whether a path is that of one of the cluster's volumes.
+func isRecorded(rec *record.State, file string) bool {
+	return path.Dir(file) == rec.PoolPath && slices.Contains(rec.Volumes, path.Base(file))
+}
+
+// topmostOwnLayer is the volume that a disk is on, beneath any overlays that somebody else has added. It is empty if there is none.
+func topmostOwnLayer(rec *record.State, disk libvirtxml.DomainDisk) string {
+	for _, file := range filesOf(disk) {
+		if isRecorded(rec, file) {
+			return path.Base(file)
+		}
+	}
+	return ""
+}
+
 // DisksInUse asks libvirt which of our volumes a node writes to, which after an
 // interrupted save the record may not know, and what else is attached to it.
 func DisksInUse(ctx context.Context, libvirt Domains, rec *record.State, node cluster.Node) (inUse record.Storage, attached []libvirtxml.DomainDisk, err error) {
@@ -52,12 +76,23 @@ func DisksInUse(ctx context.Context, libvirt Domains, rec *record.State, node cl
 			return inUse, nil, fmt.Errorf("domain %s has lost its disk %s", domain.Name, rec.Path(volume))
 		}
 		disk := domain.Devices.Disks[at]
-		if volumes[i] = path.Base(DiskPath(disk)); !slices.Contains(rec.Volumes, volumes[i]) {
-			return inUse, nil, fmt.Errorf("disk %s of domain %s has been replaced by one that virtshift did not make", disk.Target.Dev, domain.Name)
+		if volumes[i] = topmostOwnLayer(rec, disk); volumes[i] == "" {
+			return inUse, nil, foreignDiskError(rec, domain.Name, disk, rec.Path(volume))
 		}
 	}
 	inUse.Disk, inUse.ExtraDisks = volumes[0], volumes[1:]
 	return inUse, AttachedDisks(domain), nil
+}
+
+// SharedLayer returns a layer of a frozen storage that is also a disk in use, or is empty.
+func SharedLayer(rec *record.State, inUse, frozen record.Storage) string {
+	layers := volumesOf(rec, frozen)
+	for _, disk := range inUse.AllDisks() {
+		if slices.Contains(layers, disk) {
+			return disk
+		}
+	}
+	return ""
 }
 
 // dropBackingChains removes the backing chains of the cluster's disks from a node's stored definition, so that
@@ -70,7 +105,7 @@ func dropBackingChains(ctx context.Context, libvirt Domains, rec *record.State, 
 	}
 	changed := false
 	for i, disk := range definition.Devices.Disks {
-		if disk.BackingStore != nil && isOurs(disk) && slices.Contains(rec.Volumes, path.Base(DiskPath(disk))) {
+		if disk.BackingStore != nil && isOurs(disk) && isRecorded(rec, DiskPath(disk)) {
 			definition.Devices.Disks[i].BackingStore = nil
 			changed = true
 		}

@@ -32,6 +32,9 @@ type Domains interface {
 	RemoveDomain(context.Context, hypervisor.Domain) error
 	UpdateLiveInterface(context.Context, hypervisor.Domain, *libvirtxml.DomainInterface) error
 	Snapshot(context.Context, hypervisor.Domain, *libvirtxml.DomainSnapshot) error
+	AbortJob(context.Context, hypervisor.Domain) error
+	SnapshotNames(context.Context, hypervisor.Domain) ([]string, error)
+	QEMUVersion(context.Context) (hypervisor.Version, error)
 	SavedDomainXML(ctx context.Context, path string) (*libvirtxml.Domain, error)
 	RestorePaused(ctx context.Context, path string, definition *libvirtxml.Domain) error
 	DiscardManagedSave(context.Context, hypervisor.Domain) error
@@ -53,6 +56,7 @@ type Storage interface {
 	StopPool(context.Context, hypervisor.Pool) error
 	RemovePool(context.Context, hypervisor.Pool) error
 	VolumeNames(context.Context, hypervisor.Pool) ([]string, error)
+	VolumeXML(context.Context, hypervisor.Volume) (*libvirtxml.StorageVolume, error)
 	VolumeLength(context.Context, hypervisor.Volume) (int64, error)
 	VolumeAllocation(context.Context, hypervisor.Volume) (int64, error)
 	CreateFile(ctx context.Context, p hypervisor.Pool, name string) error

@@ -13,7 +13,6 @@ import (
 
 	"github.com/virtshift/virtshift/internal/base/parallel"
 	"github.com/virtshift/virtshift/internal/base/poll"
-	"github.com/virtshift/virtshift/internal/base/qcow2"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 )
@@ -50,7 +49,7 @@ func (m Merge) Apply(ctx context.Context, libvirt Libvirt, rec *record.State) er
 	}
 	// A definition may spell out the old chain.
 	if node, planned := rec.Plan.Node(m.Node); defined && planned {
-		return Redefine(ctx, libvirt, rec, node, storageOf(rec, node).WithDisk(m.Top, m.Base), nil)
+		return moveToVolumes(ctx, libvirt, rec, node, storageOf(rec, node).WithDisk(m.Top, m.Base))
 	}
 	return nil
 }
@@ -58,10 +57,8 @@ func (m Merge) Apply(ctx context.Context, libvirt Libvirt, rec *record.State) er
 // diskOn finds the disk of a running domain that has a file in its chain.
 func diskOn(domain *libvirtxml.Domain, path string) *libvirtxml.DomainDisk {
 	for _, disk := range domain.Devices.Disks {
-		for layer := (&libvirtxml.DomainDiskBackingStore{Source: disk.Source, BackingStore: disk.BackingStore}); layer != nil; layer = layer.BackingStore {
-			if DiskPath(libvirtxml.DomainDisk{Source: layer.Source}) == path {
-				return &disk
-			}
+		if slices.Contains(filesOf(disk), path) {
+			return &disk
 		}
 	}
 	return nil
@@ -132,17 +129,6 @@ func (m Merge) commitInHelper(ctx context.Context, libvirt Domains, rec *record.
 	return err
 }
 
-func rebase(ctx context.Context, libvirt Storage, layer hypervisor.Volume, backing string) error {
-	start, err := libvirt.ReadVolume(ctx, layer, 0, qcow2.StartBytes)
-	if err != nil {
-		return err
-	}
-	if start, err = qcow2.Rebase(start, backing); err != nil {
-		return fmt.Errorf("volume %s: %w", layer.Name, err)
-	}
-	return libvirt.WriteVolume(ctx, layer, start)
-}
-
 // EndCommits cancels the block jobs that a merge has left on a node's disks. It returns what
 // the node writes to then, which after a pivot is a lower layer than the record has.
 func EndCommits(ctx context.Context, libvirt Domains, rec *record.State, node string) (record.Storage, error) {
@@ -150,8 +136,8 @@ func EndCommits(ctx context.Context, libvirt Domains, rec *record.State, node st
 	domain, err := libvirt.DomainXML(ctx, ref)
 	if err == nil && domain.ID != nil {
 		err = parallel.Each(domain.Devices.Disks, func(disk libvirtxml.DomainDisk) error {
-			if !isOurs(disk) {
-				return nil
+			if !isOurs(disk) || !isRecorded(rec, DiskPath(disk)) {
+				return nil // A job on somebody else's overlay is theirs.
 			}
 			return cancelBlockJob(ctx, libvirt, ref, disk.Target.Dev)
 		})
@@ -166,8 +152,8 @@ func EndCommits(ctx context.Context, libvirt Domains, rec *record.State, node st
 		return storage, err
 	}
 	for _, top := range storage.AllDisks() {
-		for _, layer := range chain(rec, top) {
-			if slices.ContainsFunc(domain.Devices.Disks, func(disk libvirtxml.DomainDisk) bool { return isOurs(disk) && DiskPath(disk) == rec.Path(layer) }) {
+		for _, disk := range domain.Devices.Disks {
+			if layer := topmostOwnLayer(rec, disk); isOurs(disk) && slices.Contains(chain(rec, top), layer) {
 				storage = storage.WithDisk(top, layer)
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
+	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 )
 
@@ -25,6 +25,9 @@ type Layer struct {
 	record.SnapshotNode
 	Next record.Storage
 }
+
+// ErrMemory matches the errors of a restore that concern only a node's saved memory, so its disks can still be restored.
+var ErrMemory = errors.New("the saved memory cannot be loaded")
 
 // ReserveSave records the volumes for freezing a node's present disks.
 func (p *Pool) ReserveSave(rec *record.State, node cluster.Node, withMemory bool) Layer {
@@ -69,8 +72,12 @@ func (p *Pool) CreateLayer(ctx context.Context, rec *record.State, layer Layer) 
 			return err
 		}
 	}
-	for i, capacity := range capacities(rec, layer.Node) {
-		if err := p.libvirt.CreateOverlay(ctx, rec.Pool(), layer.Next.AllDisks()[i], rec.Path(layer.AllDisks()[i]), capacity); err != nil {
+	for i, frozen := range layer.AllDisks() {
+		capacity, err := p.capacityOf(ctx, rec, frozen)
+		if err != nil {
+			return err
+		}
+		if err := p.libvirt.CreateOverlay(ctx, rec.Pool(), layer.Next.AllDisks()[i], rec.Path(frozen), capacity); err != nil {
 			return err
 		}
 	}
@@ -91,12 +98,15 @@ func (p *Pool) Save(ctx context.Context, rec *record.State, layer Layer) (saved 
 		return saved, err
 	}
 	if layer.Memory == "" {
-		return saved, Redefine(ctx, p.libvirt, rec, layer.Node, layer.Next, nil)
+		return saved, moveToVolumes(ctx, p.libvirt, rec, layer.Node, layer.Next)
 	}
 	hw := hardwareOn(rec, layer.Node, layer.Next)
 	domain := hw.Domain
 	live, err := p.libvirt.DomainXML(ctx, domain)
 	if err != nil {
+		return saved, err
+	}
+	if err := checkOnOwnVolumes(rec, layer.Node, live); err != nil {
 		return saved, err
 	}
 	var disks []libvirtxml.DomainSnapshotDisk
@@ -125,13 +135,24 @@ func (p *Pool) Save(ctx context.Context, rec *record.State, layer Layer) (saved 
 // CheckSaved makes sure that a saved node's volumes are whole. It returns the
 // domain that a restore would run: the saved one, or with no memory the one that is defined.
 func (p *Pool) CheckSaved(ctx context.Context, rec *record.State, saved record.SnapshotNode) (*libvirtxml.Domain, error) {
-	for _, volume := range append(volumesOf(rec, saved.Storage), saved.Memory) {
+	for _, volume := range volumesOf(rec, saved.Storage) {
 		if volume != "" && !p.Has(volume) {
 			return nil, fmt.Errorf("%s is gone", rec.Path(volume))
 		}
 	}
 	if saved.Memory == "" {
 		return definitionOf(ctx, p.libvirt, rec, saved.Node, nil)
+	}
+	domain, err := p.checkMemory(ctx, rec, saved)
+	if err != nil {
+		return nil, fault.Mark(err, ErrMemory)
+	}
+	return domain, nil
+}
+
+func (p *Pool) checkMemory(ctx context.Context, rec *record.State, saved record.SnapshotNode) (*libvirtxml.Domain, error) {
+	if !p.Has(saved.Memory) {
+		return nil, fmt.Errorf("%s is gone", rec.Path(saved.Memory))
 	}
 	length, err := p.libvirt.VolumeLength(ctx, rec.Volume(saved.Memory))
 	if err != nil {
@@ -151,29 +172,8 @@ func (p *Pool) Restore(ctx context.Context, rec *record.State, layer Layer, save
 		return err
 	}
 	hardwareOn(rec, layer.Node, layer.Next).setVolumes(saved)
-	return p.libvirt.RestorePaused(ctx, rec.Path(layer.Memory), saved)
-}
-
-// Redefine makes a node start with its hardware and some volumes next time. A node that has no domain gets one, with the attached disks.
-func Redefine(ctx context.Context, libvirt Domains, rec *record.State, node cluster.Node, storage record.Storage, attached []libvirtxml.DomainDisk) error {
-	definition, err := definitionOf(ctx, libvirt, rec, node, attached)
-	if err != nil {
-		return err
+	if err := p.libvirt.RestorePaused(ctx, rec.Path(layer.Memory), saved); err != nil {
+		return fault.Mark(err, ErrMemory)
 	}
-	hardwareOn(rec, node, storage).refit(definition)
-	return libvirt.DefineDomain(ctx, definition)
-}
-
-func definitionOf(ctx context.Context, libvirt Domains, rec *record.State, node cluster.Node, attached []libvirtxml.DomainDisk) (*libvirtxml.Domain, error) {
-	definition, err := libvirt.DomainDefinition(ctx, rec.Domain(node.Name))
-	if !errors.Is(err, hypervisor.ErrNotFound) {
-		return definition, err
-	}
-	node.Disks = cluster.List[cluster.Disk]{} // The attached disks keep their names, and a refit adds ours.
-	definition = HardwareOf(rec, node).Definition()
-	for _, disk := range attached {
-		disk.Address, disk.Alias = nil, nil // libvirt lays a new domain out afresh.
-		definition.Devices.Disks = append(definition.Devices.Disks, disk)
-	}
-	return definition, nil
+	return nil
 }

@@ -1,6 +1,10 @@
 package record
 
-import "time"
+import (
+	"time"
+
+	"github.com/virtshift/virtshift/cluster"
+)
 
 // Contents describes what is inside the nodes' disks and memory. A save, a restore and
 // a rollback copy it whole, so that it always describes the disks that the nodes have.
@@ -15,6 +19,26 @@ type Contents struct {
 	Paused time.Duration
 	// Stale says that pauses have left pods with credentials that they will not renew in time. The next wait restarts those pods.
 	Stale bool
+	// ConfiguredWorkers is the count in the files that up last applied, from which a scale may differ.
+	// It is set only in a copy from CopyContents, since a State has that count in its Config.
+	ConfiguredWorkers *int
+}
+
+// CopyContents returns what a snapshot, or the way back from a restore, keeps of the cluster's contents.
+func (r *State) CopyContents() Contents {
+	contents := r.Contents
+	contents.ConfiguredWorkers = new(r.Config.Workers)
+	return contents
+}
+
+// SetContents takes a copy from CopyContents back, once the plan has the nodes of that copy.
+func (r *State) SetContents(contents Contents) {
+	// An earlier release kept no count. With this guess the next up adds the workers that are missing, and removes none.
+	r.Config.Workers = min(r.Config.Workers, len(r.Plan.NodesOf(cluster.RoleWorker)))
+	if contents.ConfiguredWorkers != nil {
+		r.Config.Workers = *contents.ConfiguredWorkers
+	}
+	r.Contents, r.ConfiguredWorkers = contents, nil
 }
 
 const (

@@ -29,6 +29,7 @@ func store(r *State) storedState {
 		},
 		InstalledWorkers: r.InstalledWorkers, WorkersDeferred: r.WorkersDeferred, Removing: r.Removing,
 		Snapshots: each(r.Snapshots, storeSnapshot), Layers: r.Layers, Saving: r.Saving, Restoring: r.Restoring, Merging: r.Merging,
+		DisksOnly: r.DisksOnly,
 	}
 	if before := r.BeforeRestore; before != nil {
 		stored.BeforeRestore = &storedBeforeRestore{each(before.Nodes, storeNode), eachValue(before.Machines, storeMachine), before.Running, storeContents(before.Contents)}
@@ -56,6 +57,7 @@ func (s storedState) load() *State {
 		},
 		InstalledWorkers: s.InstalledWorkers, WorkersDeferred: s.WorkersDeferred, Removing: s.Removing,
 		Snapshots: each(s.Snapshots, storedSnapshot.load), Layers: s.Layers, Saving: s.Saving, Restoring: s.Restoring, Merging: s.Merging,
+		DisksOnly: s.DisksOnly,
 	}
 	if before := s.BeforeRestore; before != nil {
 		r.BeforeRestore = &BeforeRestore{each(before.Nodes, storedNode.load), eachValue(before.Machines, storedMachine.load), before.Running, before.contents(time.Time{})}
@@ -64,7 +66,14 @@ func (s storedState) load() *State {
 }
 
 func storeContents(c Contents) storedContents {
-	return storedContents{Version: c.Running.Version, RunningImage: c.Running.Image, ConfigDigest: c.ConfigDigest, Paused: c.Paused, Stale: c.Stale}
+	return storedContents{
+		Version:           c.Running.Version,
+		RunningImage:      c.Running.Image,
+		ConfigDigest:      c.ConfigDigest,
+		Paused:            c.Paused,
+		Stale:             c.Stale,
+		ConfiguredWorkers: c.ConfiguredWorkers,
+	}
 }
 
 func (c storedContents) contents(certificatesExpire time.Time) Contents {
@@ -74,6 +83,7 @@ func (c storedContents) contents(certificatesExpire time.Time) Contents {
 		ConfigDigest:       c.ConfigDigest,
 		Paused:             c.Paused,
 		Stale:              c.Stale,
+		ConfiguredWorkers:  c.ConfiguredWorkers,
 	}
 }
 
@@ -110,23 +120,27 @@ func storeOption(o cluster.DNSMasqOption) storedOption { return storedOption(o) 
 func (o storedOption) load() cluster.DNSMasqOption     { return cluster.DNSMasqOption(o) }
 
 func storeMachine(m Machine) storedMachine {
-	return storedMachine{storedStorage(m.Storage), m.Refit, m.Booted, m.FirstBoot, m.Started, m.Resumed, m.ClockBehind, m.LeftOff}
+	return storedMachine{
+		storedStorage(m.Storage), m.Refit, m.Booted, m.FirstBoot, m.Started, m.Resumed, m.ClockBehind, m.LeftOff, storedKeptSizes(m.Kept),
+	}
 }
 
 func (m storedMachine) load() Machine {
-	return Machine{Storage(m.storedStorage), m.Refit, m.Booted, m.FirstBoot, m.Started, m.Resumed, m.ClockBehind, m.LeftOff}
+	return Machine{
+		Storage(m.storedStorage), m.Refit, m.Booted, m.FirstBoot, m.Started, m.Resumed, m.ClockBehind, m.LeftOff, KeptSizes(m.Kept),
+	}
 }
 
 func storeSnapshot(s Snapshot) storedSnapshot {
 	return storedSnapshot{s.Name, s.Created, string(s.Reached), each(s.Nodes, func(n SnapshotNode) storedSnapshotNode {
 		return storedSnapshotNode{storeNode(n.Node), storedStorage(n.Storage), n.Memory, n.MemoryBytes}
-	}), s.CertificatesExpire, storeContents(s.Contents)}
+	}), s.CertificatesExpire, storeContents(s.Contents), storedHost(s.Host)}
 }
 
 func (s storedSnapshot) load() Snapshot {
 	return Snapshot{s.Name, s.Created, cluster.Stage(s.Reached), each(s.Nodes, func(n storedSnapshotNode) SnapshotNode {
 		return SnapshotNode{n.load(), Storage(n.storedStorage), n.Memory, n.MemoryBytes}
-	}), s.contents(s.CertificatesExpire)}
+	}), s.contents(s.CertificatesExpire), Host(s.Host)}
 }
 
 func each[From, To any](items []From, convert func(From) To) (converted []To) {

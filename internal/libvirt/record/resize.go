@@ -37,12 +37,23 @@ func (r *State) ApplyResize(name string) {
 		}
 		next := r.AtNextBoot(node)[0]
 		if machine, made := r.Machines[name]; made && next != node {
-			machine.Refit = true
+			machine.Refit, machine.Kept = true, r.SizesKeptBy(next)
 			r.Machines[name] = machine
 		}
 		return next
 	})
 	r.Resized = slices.DeleteFunc(r.Resized, func(node cluster.Node) bool { return node.Name == name })
+}
+
+// SizesKeptBy says which of a node's sizes stay as they are when the node gets other hardware.
+// A size that an unfinished resize or restore has changed does not stay, since the domain may have either value.
+func (r *State) SizesKeptBy(next cluster.Node) KeptSizes {
+	now, planned := r.Plan.Node(next.Name)
+	kept := KeptSizes{CPUs: planned && now.CPUs == next.CPUs, Memory: planned && now.MemoryMiB == next.MemoryMiB}
+	if machine := r.Machines[next.Name]; machine.Refit || r.Restoring != "" {
+		kept.CPUs, kept.Memory = kept.CPUs && machine.Kept.CPUs, kept.Memory && machine.Kept.Memory
+	}
+	return kept
 }
 
 // DescribeResize says how a node's hardware changes.

@@ -86,6 +86,8 @@ type State struct {
 	// Saving and Restoring name the snapshot of an operation that has not finished.
 	Saving    string
 	Restoring string
+	// DisksOnly says that the unfinished restore leaves the snapshot's memory out.
+	DisksOnly bool
 	// Merging says that layers are being merged, so a node may have a block job, a helper, or another disk than Machines says.
 	Merging bool
 	// BeforeRestore is what a restore that fails returns to. One that the first release began has none.
@@ -150,7 +152,12 @@ type Machine struct {
 	ClockBehind bool
 	// LeftOff says that the user has stopped this one node, so nothing starts it unasked, or calls it a fault.
 	LeftOff bool
+	// Kept is what the resize or restore that is under way leaves as the domain has it. It means nothing at other times.
+	Kept KeptSizes
 }
+
+// KeptSizes names the sizes that a change of hardware does not concern. Somebody may have set those with virsh.
+type KeptSizes struct{ CPUs, Memory bool }
 
 // Snapshot is the whole cluster at one moment.
 type Snapshot struct {
@@ -159,6 +166,15 @@ type Snapshot struct {
 	Reached cluster.Stage
 	Nodes   []SnapshotNode
 	Contents
+	// Host is what the memory was saved on. It is zero in a snapshot of an earlier release, or with no memory.
+	Host Host
+}
+
+// Host is what saved memory depends on. A field is empty if it is not known, or does not matter to emulated nodes.
+type Host struct {
+	// CPU is the model, and CPUFlags a digest of its features.
+	CPU, CPUFlags           string
+	Microcode, Kernel, QEMU string
 }
 
 // SnapshotNode is one node of a Snapshot.

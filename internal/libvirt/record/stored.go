@@ -55,6 +55,8 @@ type storedState struct {
 	Resized     []storedNode `json:"resized,omitempty" format:"2"`
 	Merging     bool         `json:"merging,omitempty" format:"2"`
 	ImageVolume string       `json:"imageVolume,omitempty" format:"2"`
+	// A release that loses this finishes the restore with the memory, or goes back.
+	DisksOnly bool `json:"disksOnly,omitempty" format:"1"`
 }
 
 // storedContents leaves out the certificates' expiry, whose key differs between a cluster and a snapshot.
@@ -64,6 +66,8 @@ type storedContents struct {
 	ConfigDigest string        `json:"configDigest,omitempty" format:"1"`
 	Paused       time.Duration `json:"paused,omitempty" format:"1"`
 	Stale        bool          `json:"stale,omitempty" format:"1"`
+	// Without this, the count is estimated.
+	ConfiguredWorkers *int `json:"configuredWorkers,omitempty" format:"1"`
 }
 
 type storedRelease struct {
@@ -159,6 +163,13 @@ type storedMachine struct {
 	ClockBehind bool      `json:"clockBehind,omitempty" format:"1"`
 	// A release that loses this starts the node, as it always did.
 	LeftOff bool `json:"leftOff,omitempty" format:"1"`
+	// A release that loses this sets both sizes, as it always did.
+	Kept storedKeptSizes `json:"kept,omitzero" format:"1"`
+}
+
+type storedKeptSizes struct {
+	CPUs   bool `json:"cpus,omitempty"`
+	Memory bool `json:"memory,omitempty"`
 }
 
 type storedConfig struct {
@@ -185,6 +196,16 @@ type storedSnapshot struct {
 	// Without this, the date is estimated.
 	CertificatesExpire time.Time `json:"certificatesExpire,omitzero" format:"1"`
 	storedContents
+	// Without this, a restore cannot say that the host has changed.
+	Host storedHost `json:"host,omitzero" format:"1"`
+}
+
+type storedHost struct {
+	CPU       string `json:"cpu,omitempty"`
+	CPUFlags  string `json:"cpuFlags,omitempty"`
+	Microcode string `json:"microcode,omitempty"`
+	Kernel    string `json:"kernel,omitempty"`
+	QEMU      string `json:"qemu,omitempty"`
 }
 
 type storedSnapshotNode struct {

@@ -23,16 +23,21 @@ func runNodes(ctx context.Context, c Cluster, nodes []cluster.Node) error {
 	if len(idle) == 0 {
 		return CatchUp(ctx, c)
 	}
-	if err := buildNodes(ctx, c, slices.DeleteFunc(slices.Clone(idle), machine.Status.Active)); err != nil {
+	check, err := checkBeforeBoot(ctx, c, idle)
+	if err != nil {
+		return err
+	}
+	idle = slices.DeleteFunc(idle, check.refuses)
+	if err := buildNodes(ctx, c, slices.DeleteFunc(slices.Clone(idle), machine.Status.Active), check.resizeWaits); err != nil {
 		return err
 	}
 	if err := startNodes(ctx, c, idle); err != nil {
 		return err
 	}
-	return CatchUp(ctx, c)
+	return errors.Join(CatchUp(ctx, c), firstOfEachNode(check.refused))
 }
 
-func buildNodes(ctx context.Context, c Cluster, stopped []machine.Status) error {
+func buildNodes(ctx context.Context, c Cluster, stopped []machine.Status, resizeWaits []string) error {
 	if len(stopped) == 0 {
 		return nil
 	}
@@ -42,7 +47,7 @@ func buildNodes(ctx context.Context, c Cluster, stopped []machine.Status) error 
 	}
 	err = c.Record.Update(ctx, func(state *record.State) error {
 		for _, n := range stopped {
-			if !resumes(n) {
+			if !resumes(n) && !slices.Contains(resizeWaits, n.Name) {
 				state.ApplyResize(n.Name)
 			}
 			node, _ := state.Plan.Node(n.Name)
@@ -57,7 +62,7 @@ func buildNodes(ctx context.Context, c Cluster, stopped []machine.Status) error 
 	}
 	state := c.Record.State()
 	configure := c.Members.Configurer(ctx, state)
-	return parallel.Each(stopped, func(n machine.Status) (err error) {
+	err = parallel.Each(stopped, func(n machine.Status) (err error) {
 		c.Events.Progressf(cluster.StepWorking, "domain", n.Name, "preparing")
 		n.Node, _ = state.Plan.Node(n.Name)
 		var config []byte
@@ -68,6 +73,18 @@ func buildNodes(ctx context.Context, c Cluster, stopped []machine.Status) error 
 		}
 		return pool.Build(ctx, state, n.Node, config, n.State != hypervisor.StateAbsent)
 	})
+	if err != nil {
+		return err
+	}
+	// startNodes records that these nodes' files are whole, and nothing writes the files again after that.
+	hasNewFiles := func(n machine.Status) bool {
+		entry := state.Machines[n.Name]
+		return entry.Refit || entry.TPM != "" || pool.NeedsConfig(state, n.Node)
+	}
+	if !slices.ContainsFunc(stopped, hasNewFiles) {
+		return nil
+	}
+	return FlushPool(ctx, c)
 }
 
 // resumes reports whether a node goes on from where it was, and does not boot.

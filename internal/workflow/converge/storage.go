@@ -2,10 +2,12 @@ package converge
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 )
@@ -39,6 +41,16 @@ func (s *storage) remove(ctx context.Context) error {
 	pool, err := machine.OpenPool(ctx, s.Libvirt, state)
 	if err == nil {
 		s.kept, err = pool.Remove(ctx, state)
+	}
+	return err
+}
+
+// FlushPool returns once the cluster's volumes are on disk. It comes before the record write that relies on new data, and that
+// lets what the data replaces be deleted. A host that is reached only by libvirt's own port cannot be asked.
+func FlushPool(ctx context.Context, c Cluster) error {
+	err := host.Flush(ctx, c.Host, c.Record.State().PoolPath)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil
 	}
 	return err
 }

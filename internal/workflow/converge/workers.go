@@ -17,6 +17,11 @@ func CheckWorkers(ctx context.Context, c Cluster, plan cluster.Plan, force bool)
 		return fault.Invalid("the routers need %d workers, since the masters of cluster %s cannot run them", need, plan.Name).
 			Remedy("keep that many, or use `virtshift scale --workers %d --force`", count)
 	}
+	if state.Booted() && count < before {
+		if err := CheckNodes(ctx, c, state.Plan.NodesOf(cluster.RoleWorker)[count:], ToDiscard); err != nil {
+			return err
+		}
+	}
 	if state.Booted() && count > before {
 		if err := c.Members.CanAdd(); err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"github.com/virtshift/virtshift/internal/base/parallel"
 	"github.com/virtshift/virtshift/internal/base/poll"
 	"github.com/virtshift/virtshift/internal/guest/nodessh"
+	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 )
 
@@ -39,15 +40,25 @@ func (m Members) FreeMemory(ctx context.Context, state *record.State) {
 			return nil
 		}
 		m.Events.Progressf(cluster.StepWorking, "memory", node.Name, "giving its page cache back to the host")
-		var resident []int64
-		err = poll.Until(ctx, reportInterval, func() (bool, error) {
-			memory, err := m.Libvirt.DomainMemory(ctx, domain)
-			resident = append(resident, memory.ResidentMiB)
-			return len(resident) > 1 && resident[len(resident)-2]-memory.ResidentMiB < node.MemoryMiB/100, err
-		})
-		m.Events.Progressf(cluster.StepDone, "memory", node.Name, "gave %d MiB back to the host", resident[0]-slices.Min(resident))
+		freedMiB, err := m.awaitReports(ctx, domain, node)
+		m.Events.Progressf(cluster.StepDone, "memory", node.Name, "gave %d MiB back to the host", freedMiB)
 		return err
 	})
+}
+
+// awaitReports waits until a node's resident memory stops shrinking, and returns by how much it shrank.
+func (m Members) awaitReports(ctx context.Context, domain hypervisor.Domain, node cluster.Node) (freedMiB int64, err error) {
+	var resident []int64
+	err = poll.Until(ctx, reportInterval, func() (bool, error) {
+		memory, err := m.Libvirt.DomainMemory(ctx, domain)
+		if err != nil {
+			return false, err
+		}
+		resident = append(resident, memory.ResidentMiB)
+		freedMiB = resident[0] - slices.Min(resident)
+		return len(resident) > 1 && resident[len(resident)-2]-memory.ResidentMiB < node.MemoryMiB/100, nil
+	})
+	return freedMiB, err
 }
 
 // dropCaches returns the MiB that a node has freed.

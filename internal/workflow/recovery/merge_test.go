@@ -103,7 +103,6 @@ func TestRandomSavesRestoresAndDeletesKeepEveryDisk(t *testing.T) {
 }
 
 func TestAFailedReplaceLeavesTheOldSnapshotOrTheNew(t *testing.T) {
-	t.Parallel()
 	prepare := func(r rig) {
 		r.must(r.up())
 		r.must(r.scale(0))

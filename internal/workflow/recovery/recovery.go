@@ -66,7 +66,7 @@ func Settle(ctx context.Context, c converge.Cluster, purpose Purpose) error {
 		return nil
 	}
 	c.Events.Progressf(cluster.StepNote, "snapshot", "", "finishing the interrupted restore of %s", state.Restoring)
-	return snapshot.Restore(ctx, c, state.Restoring)
+	return snapshot.Restore(ctx, c, state.Restoring, state.DisksOnly)
 }
 
 // StartAfresh removes a cluster that holds nothing worth keeping.

@@ -141,6 +141,10 @@ func TestASaveThatWouldPassLibvirtsDepthIsRefused(t *testing.T) {
 			return nil
 		})
 	}))
+	state := r.state()
+	for _, layer := range state.Layers {
+		r.must(r.libvirt.CreateOverlay(r.Context(), state.Pool(), layer, "", 1<<30))
+	}
 	r.must(r.save("199th-layer"))
 	if err := r.save("one-more"); !errors.Is(err, cluster.ErrInvalid) || !strings.Contains(err.Error(), "200 layers") {
 		t.Errorf("got %v", err)

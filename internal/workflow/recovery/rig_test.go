@@ -29,7 +29,29 @@ type rig struct {
 	libvirt *memlibvirt.Libvirt
 	// point names the injected failure, for messages.
 	point string
+	// hostFiles are the files of the host, such as those in /proc.
+	hostFiles map[string]string
+	// onFlush, if set, is called whenever the pool is written to disk.
+	onFlush func()
 }
+
+// flushingHost has no programs, but can write a file system to disk.
+type flushingHost struct {
+	*hosts.Host
+	onFlush func()
+}
+
+func (h flushingHost) Run(ctx context.Context, command host.Command) ([]byte, error) {
+	if !strings.Contains(strings.Join(command.Args, " "), "sync") {
+		return h.Host.Run(ctx, command)
+	}
+	if h.onFlush != nil {
+		h.onFlush()
+	}
+	return nil, nil
+}
+
+func (r rig) host() host.Host { return flushingHost{&hosts.Host{Files: r.hostFiles}, r.onFlush} }
 
 // failEachCall runs a command once for each of its calls, on a new host each time. The ways of failing take turns.
 func failEachCall(t *testing.T, prepare func(rig), command func(rig) error, check func(r rig, failure memlibvirt.Failure, err error)) {
@@ -43,7 +65,7 @@ func failCalls(t *testing.T, every int, prepare func(rig), command func(rig) err
 	for round := range rounds {
 		for n, reached := 1, true; reached; n += every {
 			failure := failures[(n+round+1)%len(failures)]
-			r := rig{t, memlibvirt.New(), fmt.Sprintf("%s at call %d", failure, n)}
+			r := rig{T: t, libvirt: memlibvirt.New(), point: fmt.Sprintf("%s at call %d", failure, n)}
 			prepare(r)
 			var err error
 			if reached = r.libvirt.FailAt(n, failure, func() { err = command(r) }); !reached {
@@ -63,7 +85,7 @@ func (r rig) must(err error) {
 
 // locked takes the lock, recovers as a command with the purpose does, and runs steps.
 func (r rig) locked(purpose recovery.Purpose, steps ...func(context.Context, converge.Cluster) error) error {
-	ctx, h := r.Context(), &hosts.Host{}
+	ctx, h := r.Context(), r.host()
 	writer, err := record.Lock(ctx, r.libvirt, h, "demo", 0)
 	if err != nil {
 		return err
@@ -115,7 +137,8 @@ func (r rig) saveAs(request snapshot.Request) error {
 }
 
 func (r rig) restore(name string) error {
-	return r.locked(recovery.Keep, func(ctx context.Context, c converge.Cluster) error { return snapshot.Restore(ctx, c, name) }, converge.Apply)
+	restore := func(ctx context.Context, c converge.Cluster) error { return snapshot.Restore(ctx, c, name, false) }
+	return r.locked(recovery.Keep, restore, converge.Apply)
 }
 
 func (r rig) delete(name string) error {

@@ -42,7 +42,7 @@ func TestMastersHaveTheWholeTimeoutToShutDown(t *testing.T) {
 		"the master hangs": {0, never, []string{"master-0"}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r := rig{t, memlibvirt.New(), name}
+			r := rig{T: t, libvirt: memlibvirt.New(), point: name}
 			r.must(r.up())
 			var overdue, warned []string
 			r.must(r.locked(recovery.Keep, func(ctx context.Context, locked converge.Cluster) (err error) {

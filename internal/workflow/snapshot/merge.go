@@ -24,7 +24,7 @@ func MergeLayers(ctx context.Context, c converge.Cluster) error {
 		}
 		return mergeAll(ctx, c)
 	})
-	if converge.CanUndo(ctx, err) {
+	if converge.CanUndo(ctx, err) && !errors.Is(err, machine.ErrStrayProcess) {
 		c.Events.Progressf(cluster.StepWarning, step, "", "the layers of deleted snapshots keep their space until the next delete or stop, since they could not be merged: %v", err)
 	} else if err != nil {
 		return err
@@ -36,12 +36,18 @@ func mergeAll(ctx context.Context, c converge.Cluster) error {
 	if c.Record.State().Restoring != "" {
 		return nil // The record and the domains disagree until that is finished, and it merges then.
 	}
+	if len(machine.NextMerges(c.Record.State())) == 0 {
+		return nil
+	}
+	if err := converge.CheckNodes(ctx, c, everyNode(c.Record.State()), converge.ToMerge); err != nil {
+		return err
+	}
 	for {
 		merges := machine.NextMerges(c.Record.State())
 		if len(merges) == 0 {
 			return nil
 		}
-		if err := checkMergeable(ctx, c, merges); err != nil {
+		if err := prepareMerges(ctx, c, merges); err != nil {
 			return err
 		}
 		if err := setMerging(ctx, c, true); err != nil {
@@ -51,6 +57,9 @@ func mergeAll(ctx context.Context, c converge.Cluster) error {
 		state := c.Record.State()
 		err := parallel.Each(merges, func(merge machine.Merge) error {
 			if err := merge.Apply(ctx, c.Libvirt, state); err != nil {
+				return err
+			}
+			if err := converge.FlushPool(ctx, c); err != nil {
 				return err
 			}
 			return c.Record.Update(ctx, func(state *record.State) error {
@@ -68,10 +77,12 @@ func mergeAll(ctx context.Context, c converge.Cluster) error {
 	}
 }
 
-// checkMergeable wants room for the worst case, since a full disk would pause every guest on it.
-func checkMergeable(ctx context.Context, c converge.Cluster, merges []machine.Merge) error {
+// prepareMerges wants room for the worst case, since a full disk would pause every guest on it.
+// It also repairs the headers of stopped nodes, by which QEMU finds the layers to merge.
+func prepareMerges(ctx context.Context, c converge.Cluster, merges []machine.Merge) error {
 	state := c.Record.State()
-	if _, err := machine.OpenPool(ctx, c.Libvirt, state); err != nil {
+	volumes, err := machine.OpenPool(ctx, c.Libvirt, state)
+	if err != nil {
 		return err
 	}
 	var copied []string
@@ -82,6 +93,11 @@ func checkMergeable(ctx context.Context, c converge.Cluster, merges []machine.Me
 		}
 		if status.Reason == hypervisor.ReasonSaved {
 			return fmt.Errorf("libvirt holds saved memory of %s, which names them", merge.Node)
+		}
+		if !status.Active() {
+			if err := converge.RepairHeaders(ctx, c, volumes, merge.Node, []string{merge.Top}); err != nil {
+				return err
+			}
 		}
 		copied = append(copied, merge.Copied(state)...)
 	}
@@ -115,6 +131,10 @@ func endMerge(ctx context.Context, c converge.Cluster) error {
 		return nil
 	}
 	if err := converge.RemoveMergeHelpers(ctx, c); err != nil {
+		return err
+	}
+	// Nothing is known of the layers that a QEMU has open if libvirt has lost track of it.
+	if err := converge.CheckProcesses(ctx, c); err != nil {
 		return err
 	}
 	nodes := state.MachineNames()

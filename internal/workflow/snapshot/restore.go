@@ -12,6 +12,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/base/parallel"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
@@ -22,12 +23,16 @@ import (
 // Restore discards a cluster's present state for a snapshot's, and leaves the
 // nodes paused, or stopped if the snapshot has no memory. It stops no node
 // until it has checked all that it can, and if it fails after that it goes back.
-func Restore(ctx context.Context, c converge.Cluster, name string) error {
+// With disksOnly it leaves the snapshot's memory out.
+func Restore(ctx context.Context, c converge.Cluster, name string, disksOnly bool) error {
 	snapshot, err := Find(c.Record.State(), name)
 	if err != nil {
 		return err
 	}
-	r := &restore{Cluster: c, snapshot: snapshot}
+	if disksOnly {
+		snapshot = WithoutMemory(snapshot)
+	}
+	r := &restore{Cluster: c, snapshot: snapshot, disksOnly: disksOnly}
 	err = converge.RetryOnReconnect(ctx, c, func() error {
 		for _, step := range []func(context.Context) error{r.check, r.createOverlays, r.switchRecord, r.stopNodes, r.loadNodes} {
 			if err := step(ctx); err != nil {
@@ -45,15 +50,31 @@ func Restore(ctx context.Context, c converge.Cluster, name string) error {
 	case !converge.CanUndo(ctx, err):
 		return err
 	case c.Record.State().Restoring == name:
-		return rollBack(ctx, c, fmt.Errorf("restoring snapshot %s: %w", name, err))
+		return r.offerDisks(rollBack(ctx, c, fmt.Errorf("restoring snapshot %s: %w", name, err)))
 	}
-	return errors.Join(fmt.Errorf("snapshot %s cannot be restored: %w; the cluster is unchanged", name, err), r.dropOverlays(ctx))
+	err = fmt.Errorf("snapshot %s cannot be restored: %w; the cluster is unchanged", name, err)
+	return r.offerDisks(errors.Join(err, r.dropOverlays(ctx)))
+}
+
+// offerDisks adds the way out to an error that concerns only the snapshot's memory.
+func (r *restore) offerDisks(err error) error {
+	if !errors.Is(err, machine.ErrMemory) {
+		return err
+	}
+	return fault.New("%w", err).Remedy("if its memory will not load, `%s` boots the nodes from the snapshot's disks",
+		DisksOnlyCommand(r.Record.State(), r.snapshot.Name))
+}
+
+// DisksOnlyCommand is the command that restores a snapshot without its memory.
+func DisksOnlyCommand(state *record.State, name string) string {
+	return fmt.Sprintf("virtshift snapshot restore %s %s --disks-only", state.Plan.Name, name)
 }
 
 // restore writes only to new overlays, so it can be run again from its first step.
 type restore struct {
 	converge.Cluster
-	snapshot record.Snapshot
+	snapshot  record.Snapshot
+	disksOnly bool
 
 	pool *machine.Pool
 	// domains and layers are in the order of the snapshot's nodes.
@@ -67,6 +88,9 @@ func (r *restore) plan(state *record.State) cluster.Plan {
 
 func (r *restore) check(ctx context.Context) (err error) {
 	state := r.Record.State()
+	if err := converge.CheckNodes(ctx, r.Cluster, everyNode(state), converge.ToDiscard); err != nil {
+		return err
+	}
 	if r.pool, err = machine.OpenPool(ctx, r.Libvirt, state); err != nil {
 		return err
 	}
@@ -89,6 +113,7 @@ func (r *restore) check(ctx context.Context) (err error) {
 }
 
 // checkAttached wants the files of the disks that a node will come back with, and says what a restore does not do for them.
+// It also refuses a snapshot into whose layers the node has been made to write.
 func (r *restore) checkAttached(ctx context.Context, saved record.SnapshotNode, then []libvirtxml.DomainDisk) error {
 	for _, disk := range then {
 		if path := machine.DiskPath(disk); path != "" {
@@ -104,7 +129,10 @@ func (r *restore) checkAttached(ctx context.Context, saved record.SnapshotNode, 
 	if !planned {
 		return nil
 	}
-	_, now, _ := machine.DisksInUse(ctx, r.Libvirt, r.Record.State(), node) // The restore replaces a disk of ours that is amiss.
+	inUse, now, _ := machine.DisksInUse(ctx, r.Libvirt, r.Record.State(), node) // The restore replaces a disk of ours that is amiss.
+	if layer := machine.SharedLayer(r.Record.State(), inUse, saved.Storage); layer != "" && r.Record.State().Machines[node.Name].Booted {
+		return fmt.Errorf("somebody has moved %s onto %s, so that layer of the snapshot is no longer as it was saved", node.Name, layer)
+	}
 	now = slices.DeleteFunc(now, func(disk libvirtxml.DomainDisk) bool {
 		return slices.ContainsFunc(then, func(old libvirtxml.DomainDisk) bool { return old.Target.Dev == disk.Target.Dev })
 	})
@@ -127,7 +155,16 @@ func (r *restore) createOverlays(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return parallel.Each(r.layers, func(layer machine.Layer) error { return r.pool.CreateLayer(ctx, r.Record.State(), layer) })
+	err = parallel.Each(r.layers, func(layer machine.Layer) error {
+		if err := converge.RepairHeaders(ctx, r.Cluster, r.pool, layer.Name, layer.AllDisks()); err != nil {
+			return err
+		}
+		return r.pool.CreateLayer(ctx, r.Record.State(), layer)
+	})
+	if err != nil {
+		return err
+	}
+	return converge.FlushPool(ctx, r.Cluster)
 }
 
 func (r *restore) dropOverlays(ctx context.Context) error {
@@ -146,17 +183,25 @@ func (r *restore) switchRecord(ctx context.Context) error {
 	return r.Record.Update(ctx, func(state *record.State) error {
 		if state.Restoring == "" {
 			state.BeforeRestore = &record.BeforeRestore{
-				Nodes: state.Plan.Nodes, Machines: maps.Clone(state.Machines), Contents: state.Contents,
+				Nodes: state.Plan.Nodes, Machines: maps.Clone(state.Machines), Contents: state.CopyContents(),
 				Running: slices.ContainsFunc(statuses, machine.Status.Active),
 			}
 		}
+		// A node that the snapshot lacks keeps its sizes, should the restore go back.
+		for _, node := range state.Plan.Nodes {
+			if entry, made := state.Machines[node.Name]; made {
+				entry.Kept = state.SizesKeptBy(node)
+				state.Machines[node.Name] = entry
+			}
+		}
 		for _, layer := range r.layers {
-			state.Machines[layer.Name] = record.Machine{Storage: layer.Next, Booted: true}
+			state.Machines[layer.Name] = record.Machine{Storage: layer.Next, Booted: true, Kept: state.SizesKeptBy(layer.Node)}
 		}
 		state.SetPlan(r.plan(state).WithRoutersOn(nil)) // The snapshot may have its routers on other nodes.
 		state.Resized = nil                             // The next up works them out again, from the hardware that the snapshot has.
-		state.Restoring, state.Reached = r.snapshot.Name, r.snapshot.Reached
-		state.Contents, state.PausedSince = r.snapshot.Contents, r.snapshot.Created
+		state.Restoring, state.DisksOnly = r.snapshot.Name, r.disksOnly
+		state.Reached, state.PausedSince = r.snapshot.Reached, r.snapshot.Created
+		state.SetContents(r.snapshot.Contents)
 		// Nothing is known of the pods in the memory of a cluster that was not ready.
 		state.Stale = state.Stale || r.snapshot.Reached != cluster.StageCluster && state.Stage == cluster.StageCluster
 		state.CertificatesExpire = health.SnapshotExpiry(state, r.snapshot)
@@ -201,7 +246,7 @@ func endRestore(ctx context.Context, c converge.Cluster) error {
 		return err
 	}
 	err := c.Record.Update(ctx, func(state *record.State) error {
-		state.Restoring, state.BeforeRestore = "", nil
+		state.Restoring, state.DisksOnly, state.BeforeRestore = "", false, nil
 		return nil
 	})
 	if err != nil {

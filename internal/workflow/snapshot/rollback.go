@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -41,8 +40,11 @@ func returnTo(ctx context.Context, c converge.Cluster, before *record.BeforeRest
 	err := c.Record.Update(ctx, func(state *record.State) error {
 		if before != nil {
 			state.SetPlan(state.Plan.WithNodes(before.Nodes))
-			maps.Copy(state.Machines, before.Machines)
-			state.Contents = before.Contents
+			for name, earlier := range before.Machines {
+				earlier.Kept = state.Machines[name].Kept // The restore may have set the other sizes, so those are set back.
+				state.Machines[name] = earlier
+			}
+			state.SetContents(before.Contents)
 		}
 		state.Reached, state.CertificatesExpire, state.PausedSince = "", time.Time{}, time.Time{}
 		return nil

@@ -2,12 +2,14 @@ package snapshot
 
 import (
 	"context"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/fault"
+	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 	"github.com/virtshift/virtshift/internal/workflow/converge"
@@ -33,12 +35,23 @@ func CheckSavable(ctx context.Context, c converge.Cluster, request Request) (run
 			return false, fault.Invalid("the disk of %s has %d layers, and libvirt starts no guest with more; each snapshot adds one", node.Name, machine.MaxChain).Remedy("delete some snapshots")
 		}
 	}
-	return report.Overall == health.Running, CheckDisks(ctx, c, "a snapshot", request.Force)
+	refused := converge.ToFreeze
+	if frozenDisk(state, request.Name) != "" {
+		refused |= converge.ToMerge // The layers of the snapshot that is replaced are merged.
+	}
+	return report.Overall == health.Running, checkDisks(ctx, c, "a snapshot", request.Force, refused)
 }
 
 // CheckDisks makes sure that a copy of the nodes' own disks has all of their data. what names the copy in messages.
 func CheckDisks(ctx context.Context, c converge.Cluster, what string, force bool) error {
+	return checkDisks(ctx, c, what, force, converge.ToCopy)
+}
+
+func checkDisks(ctx context.Context, c converge.Cluster, what string, force bool, refused machine.Changes) error {
 	state := c.Record.State()
+	if err := converge.CheckNodes(ctx, c, state.Plan.Nodes, refused); err != nil {
+		return err
+	}
 	statuses, err := machine.Statuses(ctx, c.Libvirt, state, state.Plan.Nodes)
 	if err != nil {
 		return err
@@ -70,7 +83,7 @@ func CheckDisks(ctx context.Context, c converge.Cluster, what string, force bool
 func checkSpace(ctx context.Context, c converge.Cluster) error {
 	state := c.Record.State()
 	const overlayMiB = 16 // For each disk, so that its node can write again once resumed.
-	var needMiB int64
+	var needMiB, notResidentMiB int64
 	for _, node := range state.Plan.Nodes {
 		memory, err := c.Libvirt.DomainMemory(ctx, state.Domain(node.Name))
 		if err != nil {
@@ -80,7 +93,10 @@ func checkSpace(ctx context.Context, c converge.Cluster) error {
 			memory.ResidentMiB = memory.AssignedMiB
 		}
 		needMiB += min(memory.AssignedMiB, memory.ResidentMiB) + overlayMiB*int64(1+len(node.Disks.Items()))
+		notResidentMiB += max(memory.AssignedMiB-memory.ResidentMiB, 0)
 	}
+	// Touched memory may be in swap. libvirt does not say whose pages are there, so all of them may be the nodes'.
+	needMiB += min(notResidentMiB, usedSwapMiB(host.Text(ctx, c.Host, "/proc/meminfo")))
 	pool, err := c.Libvirt.PoolXML(ctx, state.Pool())
 	if err != nil {
 		return err
@@ -90,4 +106,13 @@ func checkSpace(ctx context.Context, c converge.Cluster) error {
 			Remedy("free some, or run `virtshift stop` and save the disks alone")
 	}
 	return nil
+}
+
+func usedSwapMiB(meminfo string) int64 {
+	fields := procFields(meminfo)
+	kib := func(key string) int64 {
+		value, _ := strconv.ParseInt(strings.TrimSuffix(fields[key], " kB"), 10, 64)
+		return value
+	}
+	return max(kib("SwapTotal")-kib("SwapFree"), 0) >> 10
 }

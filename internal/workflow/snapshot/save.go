@@ -90,6 +90,12 @@ func saveNodes(ctx context.Context, c converge.Cluster, request Request, running
 	if err := checkSpace(ctx, c); err != nil {
 		return err
 	}
+	var savedOn record.Host
+	if running {
+		if savedOn, err = describeHost(ctx, c); err != nil {
+			return err
+		}
+	}
 	c.Events.Progressf(cluster.StepWorking, step, "", "saving %s", name)
 	var layers []machine.Layer
 	err = c.Record.Update(ctx, func(state *record.State) error {
@@ -103,7 +109,15 @@ func saveNodes(ctx context.Context, c converge.Cluster, request Request, running
 		return err
 	}
 	state := c.Record.State()
-	if err := parallel.Each(layers, func(l machine.Layer) error { return pool.CreateLayer(ctx, state, l) }); err != nil {
+	err = parallel.Each(layers, func(l machine.Layer) error {
+		if !running {
+			if err := converge.RepairHeaders(ctx, c, pool, l.Name, l.AllDisks()); err != nil {
+				return err
+			}
+		}
+		return pool.CreateLayer(ctx, state, l)
+	})
+	if err != nil {
 		return err
 	}
 	paused := time.Now().UTC().Truncate(time.Second)
@@ -116,7 +130,11 @@ func saveNodes(ctx context.Context, c converge.Cluster, request Request, running
 	if err != nil {
 		return err
 	}
-	snapshot := record.Snapshot{Name: name, Created: paused, Reached: state.Reached, Nodes: saved, Contents: state.Contents}
+	if err := converge.FlushPool(ctx, c); err != nil {
+		return err
+	}
+	snapshot := record.Snapshot{Name: name, Created: paused, Reached: state.Reached, Nodes: saved, Host: savedOn}
+	snapshot.Contents = state.CopyContents()
 	snapshot.ConfigDigest = cmp.Or(state.ConfigDigest, request.FilesDigest)
 	err = c.Record.Update(ctx, func(state *record.State) error {
 		for _, layer := range layers {
@@ -136,11 +154,15 @@ func saveNodes(ctx context.Context, c converge.Cluster, request Request, running
 	return err
 }
 
+// abortTimeout is how long a cancelled save waits for QEMU to stop writing, which is better than leaving a cluster paused.
+const abortTimeout = 30 * time.Second
+
 // resumeAfterFailure has time for nothing else after a cancellation. The next command does the rest.
 func resumeAfterFailure(ctx context.Context, c converge.Cluster) error {
 	if ctx.Err() != nil {
+		c.Events.Progressf(cluster.StepNote, step, "", "aborting the save, and resuming the nodes")
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), converge.UndoTimeout)
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
 		defer cancel()
 	}
 	if _, err := unpause(ctx, c); err != nil {
@@ -156,7 +178,7 @@ func AbandonSave(ctx context.Context, c converge.Cluster) error {
 		return nil
 	}
 	c.Events.Progressf(cluster.StepNote, step, "", "giving up the unfinished save of %s", state.Saving)
-	// Resuming comes first because it waits for a save that the daemon is still making.
+	// Resuming comes first because it ends a save that the daemon is still making.
 	resumed, err := unpause(ctx, c)
 	if err != nil {
 		return err
@@ -187,9 +209,15 @@ func AbandonSave(ctx context.Context, c converge.Cluster) error {
 	return machine.DeleteUnusedVolumes(ctx, c.Libvirt, c.Record)
 }
 
+// unpause aborts any save that is still being written, since libvirt resumes no domain meanwhile.
 func unpause(ctx context.Context, c converge.Cluster) (resumed []cluster.Node, err error) {
 	state := c.Record.State()
 	statuses, err := machine.Statuses(ctx, c.Libvirt, state, state.Plan.Nodes)
 	resumed = machine.Where(statuses, func(n machine.Status) bool { return n.State == hypervisor.StatePaused })
-	return resumed, errors.Join(err, parallel.Each(resumed, func(node cluster.Node) error { return c.Libvirt.RunDomain(ctx, state.Domain(node.Name)) }))
+	return resumed, errors.Join(err, parallel.Each(resumed, func(node cluster.Node) error {
+		if err := c.Libvirt.AbortJob(ctx, state.Domain(node.Name)); err != nil {
+			return err
+		}
+		return c.Libvirt.RunDomain(ctx, state.Domain(node.Name))
+	}))
 }

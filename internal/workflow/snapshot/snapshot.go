@@ -57,6 +57,20 @@ func Nodes(snapshot record.Snapshot) []cluster.Node {
 	return nodes
 }
 
+// everyNode includes the nodes that have left the plan, but whose domains and disks may still be there.
+func everyNode(state *record.State) []cluster.Node {
+	return slices.Concat(state.Plan.Nodes, state.PendingRemoval)
+}
+
+// WithoutMemory returns a snapshot as if its nodes had lost power at the moment of the save.
+func WithoutMemory(snapshot record.Snapshot) record.Snapshot {
+	snapshot.Nodes = slices.Clone(snapshot.Nodes)
+	for i := range snapshot.Nodes {
+		snapshot.Nodes[i].Memory, snapshot.Nodes[i].MemoryBytes = "", 0
+	}
+	return snapshot
+}
+
 // Sizes has the bytes of each snapshot's memory, and of what its disks add to those of earlier snapshots.
 func Sizes(ctx context.Context, libvirt machine.Libvirt, state *record.State) ([]int64, error) {
 	sizes := make([]int64, len(state.Snapshots))
@@ -76,13 +90,21 @@ func Sizes(ctx context.Context, libvirt machine.Libvirt, state *record.State) ([
 
 // Delete removes a snapshot, and merges its layers with those that stand on them.
 func Delete(ctx context.Context, c converge.Cluster, name string) error {
-	err := c.Record.Update(ctx, func(state *record.State) error {
-		if state.Restoring == name {
-			return fault.Invalid("snapshot %s is half restored", name).Remedy("run `virtshift start` to finish that, or restore another")
-		}
-		_, err := Find(state, name)
-		forget(state, name)
+	state := c.Record.State()
+	if state.Restoring == name {
+		return fault.Invalid("snapshot %s is half restored", name).Remedy("run `virtshift start` to finish that, or restore another")
+	}
+	if _, err := Find(state, name); err != nil {
 		return err
+	}
+	// A lost or moved disk only puts the merge off, so that a damaged snapshot can be deleted.
+	err := converge.RetryOnReconnect(ctx, c, func() error { return converge.CheckNodes(ctx, c, everyNode(state), converge.ToDiscard) })
+	if err != nil {
+		return err
+	}
+	err = c.Record.Update(ctx, func(state *record.State) error {
+		forget(state, name)
+		return nil
 	})
 	if err != nil {
 		return err
