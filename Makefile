@@ -41,7 +41,7 @@ test-cluster: ## Run the whole-way test on this machine's libvirt, with the clus
 	VIRTSHIFT_TEST_CLUSTER=$(abspath $(or $(DIR),$(error give DIR, a cluster directory))) go test -count=1 -v -timeout 8h -tags integration,long -run '^TestWholeWay$$' ./e2e
 
 sweep: deps ## Run the kill sweeps with ten times the points, and 300 rounds of save and delete
-	$(GO_TEST) -tags integration,long -timeout 2h -v -run 'TestKillSweep|TestDeletesGive|TestRandomSnapshot' ./e2e -kill-points 200 -merge-rounds 300 -random-steps 120
+	$(GO_TEST) -tags integration,long -timeout 2h -v -run 'TestKillSweep|TestDeletesGive|TestRandomSnapshot' ./e2e -kill-points 200 -merge-rounds 300 -random-steps 120 -others-rounds 20
 
 bench: deps ## Measure virtshift beside its baselines
 	$(GO_TEST) -p 1 -timeout 2h -tags integration,long -run '^$$' -bench '$(or $(BENCH),.)' ./...
