@@ -180,13 +180,13 @@ func TestExposeRefusesAndEnds(t *testing.T) {
 func exposeBesideOthers(c labCluster) {
 	root, peer := c.as(""), c.as("").fromPeer()
 	for i, name := range []string{"shared", "private"} {
-		dir := c.tinyDir(name, 1, 0)
-		c.addSettings(dir, withBalancer)
+		dir := c.balancedDir(name)
+		c.must("preflight", "--dir", dir, "--only", "load-balancer", "--fix", "--yes")
 		c.must(upArgs(dir)...)
 		root.playNode(fmt.Sprintf("192.168.%d.11", 127+i), true)
 	}
 	var exposure provision.Exposure
-	c.must("expose", "demo", "--listen", sandbox.HostIP, "-o", "json").expect(0, "sudo firewall-cmd --add-port=80/tcp").decode(&exposure)
+	c.must("expose", "demo", "--listen", sandbox.HostIP, "-o", "json").expect(0, "sudo firewall-cmd --add-port=80/tcp", "--permanent").decode(&exposure)
 	c.must("expose", "shared", "--listen", sandbox.HostIP)
 	// With the firewall wide open and a route to the gateways, only the service can refuse.
 	c.Sh(c.t, "firewall-cmd --add-port=1-65535/tcp")
@@ -206,6 +206,8 @@ func exposeBesideOthers(c labCluster) {
 		peer.fetch(closed).expectRefused()
 	}
 	c.Sh(c.t, "firewall-cmd --remove-port=1-65535/tcp; ip address delete 192.168.127.11/32 dev lo; ip address delete 192.168.128.11/32 dev lo")
-	c.must("down", "shared", "--yes")
-	c.must("down", "private", "--yes")
+	for _, name := range []string{"shared", "private"} {
+		c.must("down", name, "--yes")
+		c.must("preflight", "--undo", "--yes", "--only", "load-balancer", "--cluster", name)
+	}
 }

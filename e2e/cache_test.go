@@ -185,7 +185,7 @@ func TestSkopeoThroughTheCache(t *testing.T) {
 
 func TestTheHostServiceUnderSystemdAndFirewalld(t *testing.T) {
 	t.Parallel()
-	h, container := newStockHost(t, stock.Options{})
+	h, _ := newStockHost(t, stock.Options{})
 	dir := h.releaseDir("demo", lab.Settings("256MiB", "256MiB")+"release: 4.18\ncache: true\n")
 	before := h.stateAroundTheService()
 	h.preflight(dir, "--only", "cache").gives(preflight.Warn, "cache")
@@ -203,17 +203,14 @@ func TestTheHostServiceUnderSystemdAndFirewalld(t *testing.T) {
 	h.as("outsider").sh("ls /var/cache/virtshift /var/lib/virtshift-service").expect(2, "Permission denied")
 	h.Sh(t, "userdel outsider")
 
-	h.must("stop", "demo", "--timeout", "0")
-	listens := func() bool { return strings.Contains(h.Sh(t, "ss -Hltn"), cacheAddress) }
 	h.Sh(t, "systemctl kill --signal KILL virtshift")
-	h.eventually("the service to be back", listens)
-	container.Reboot(t)
-	h.eventually("the service to be back", listens)
+	h.eventually("the service to restart", func() bool { return h.Sh(t, "systemctl show -P NRestarts virtshift") != "0" })
+	h.awaitListening(cacheAddress, true)
 
 	h.must(downArgs(dir)...)
 	h.must("cache", "prune", "--yes").expect(0, "Freed")
 	h.must("preflight", "--dir", dir, "--undo", "--yes")
-	h.sh("ls /var/cache/virtshift /var/lib/virtshift-service /usr/local/sbin/virtshift-service 2>/dev/null | wc -l").expect(0, "0\n")
+	h.sh("test ! -e /usr/local/sbin/virtshift-service; stat -c %U /var/cache/virtshift /var/lib/virtshift-service").expect(0, "root\nroot\n")
 	h.expectEqualLines(h.stateAroundTheService(), before)
 }
 

@@ -15,7 +15,7 @@ dist: $(NFPM) ## Build binaries, packages and checksums in dist/
 	rm -rf $(DIST)/virtshift[-_]* $(DIST)/SHA256SUMS $(DIST)/stage
 	mkdir -p $(DIST)/stage/man
 	go build -trimpath -tags manual -o $(DIST)/stage/generator ./cmd/virtshift
-	cp LICENSE internal/service/virtshift.service internal/service/virtshift.sysusers $(DIST)/stage
+	cp LICENSE packaging/postinstall.sh internal/service/virtshift.service internal/service/virtshift.sysusers $(DIST)/stage
 	cd $(DIST)/stage && ./generator manual man && gzip -9n man/*.1 && \
 		for shell in bash zsh fish; do ./generator completion $$shell >completion.$$shell || exit; done
 	for platform in $(PLATFORMS); do \

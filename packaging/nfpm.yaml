@@ -20,6 +20,8 @@ contents:
   - {src: completion.zsh, dst: /usr/share/zsh/site-functions/_virtshift, file_info: {mode: 0644}, packager: rpm}
   - {src: LICENSE, dst: /usr/share/doc/virtshift/copyright, file_info: {mode: 0644}, packager: deb}
   - {src: LICENSE, dst: /usr/share/licenses/virtshift/LICENSE, file_info: {mode: 0644}, packager: rpm, type: license}
+scripts:
+  postinstall: postinstall.sh
 # Not hard dependencies: a laptop that drives a remote host needs none of them.
 overrides:
   deb:

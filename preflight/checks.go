@@ -57,8 +57,9 @@ var checks = []check{
 	},
 	{
 		id: "disk-space", run: (*checker).diskSpace, deadline: waitsForLibvirt,
-		cause:  "Disks are thin, and every guest pauses when they fill the file system. Each node still to be made is budgeted 40 GiB, or its disk's size if that is less.",
-		remedy: "Free space, or set `storagePath` to a larger file system.",
+		cause: "Disks are thin, and every guest pauses when they fill the file system. Each node still to be made is budgeted 40 GiB, or its disk's size if that is less. " +
+			"A release that is new to the image cache is budgeted 20 GiB, which gives only a warning, since the cache gives way to the nodes.",
+		remedy: "Free space with `virtshift image prune` or `virtshift cache prune`, or set `storagePath` to a larger file system.",
 	},
 	{
 		id: "disk-latency", run: (*checker).diskLatency,
@@ -135,15 +136,15 @@ var checks = []check{
 	},
 	{
 		id: "cache", run: (*checker).cache, needs: []string{"firewall"}, deadline: waitsForLibvirt,
-		cause:  "With `cache: true`: the host service does not run, or the firewall keeps the guests from its port. Only ever a warning, after which `up` goes on without the cache.",
+		cause:  "With `cache: true`: the host service does not run, is too old, refuses this user or reports an error, or the firewall keeps the guests from its port. Only ever a warning, after which `up` goes on without the cache.",
 		remedy: "Start the service, and open its port to the cluster's bridge. A remote host needs virtshift's package.",
-		fix:    "Installs and starts the service under a user of its own, and opens its port.",
+		fix:    "Installs or upgrades the service, starts it under a user of its own, lets this user in, and opens its port.",
 	},
 	{
 		id: "load-balancer", run: (*checker).loadBalancer, needs: []string{"firewall"}, deadline: waitsForLibvirt,
-		cause:  "With `loadBalancer: true`: another program has port 6443, 22623, 80 or 443 of the gateway, the host service does not run, or the firewall keeps the guests from those ports.",
+		cause:  "With `loadBalancer: true`: another program has port 6443, 22623, 80 or 443 of the gateway; the host service does not run, is too old, refuses this user or reports an error; or the firewall keeps the guests from those ports.",
 		remedy: "Bind that program to another address, start the service, and open the ports to the cluster's bridge.",
-		fix:    "Installs and starts the service, and opens the ports.",
+		fix:    "Installs or upgrades the service, starts it, lets this user in, and opens the ports.",
 	},
 	{
 		id: "clock", subject: clusterInputs, run: (*checker).clock,

@@ -9,12 +9,16 @@ import (
 	"regexp"
 	"strconv"
 	"time"
+
+	"github.com/virtshift/virtshift/internal/service"
 )
 
 const (
 	nodeBudgetGiB = 40
 	// extraBudgetGiB is for an extra disk, which starts blank.
 	extraBudgetGiB = 10
+	// cacheBudgetMiB is about what the first install of a release puts in the image cache.
+	cacheBudgetMiB = 20 << 10
 	// lowSpaceMiB is where a cluster that has all its disks is warned.
 	lowSpaceMiB = 1 << 10
 
@@ -36,7 +40,11 @@ var ddSeconds = regexp.MustCompile(`copied, (\S+) s`)
 
 // storageDir is the storage path, or its nearest parent that can be seen: libvirt makes the rest.
 func (e *checker) storageDir(ctx context.Context) (string, error) {
-	for dir := e.Spec.StoragePath; ; dir = path.Dir(dir) {
+	return e.nearestDir(ctx, e.Spec.StoragePath)
+}
+
+func (e *checker) nearestDir(ctx context.Context, dir string) (string, error) {
+	for ; ; dir = path.Dir(dir) {
 		_, err := e.Host.Stat(ctx, dir)
 		if err == nil || dir == path.Dir(dir) || errors.Is(err, errors.ErrUnsupported) {
 			return dir, err
@@ -62,7 +70,8 @@ func (e *checker) diskSpace(ctx context.Context) Result {
 			}
 		}
 	}
-	const remedy = "free space there (`virtshift image prune` removes unused base images), or set storagePath in virtshift.yaml to a larger file system"
+	const remedy = "free space there (`virtshift image prune` removes unused base images, and `virtshift cache prune` cached images), " +
+		"or set storagePath in virtshift.yaml to a larger file system"
 	freeMiB := int64(free >> 20)
 	switch {
 	case freeMiB < neededMiB:
@@ -71,7 +80,38 @@ func (e *checker) diskSpace(ctx context.Context) Result {
 	case freeMiB < lowSpaceMiB:
 		return warn("%s has only %s free; every guest pauses when it is full", dir, formatMiB(freeMiB)).remedy(remedy)
 	}
+	// The cache gives way to the nodes, so they are not at risk.
+	if neededMiB > 0 && freeMiB < neededMiB+cacheBudgetMiB {
+		if cacheMiB := e.cacheGrowthMiB(ctx, dir); freeMiB < neededMiB+cacheMiB {
+			return warn("%s has %s free, the nodes need about %s and the image cache %s more; the cache will drop images as the nodes grow",
+				dir, formatMiB(freeMiB), formatMiB(neededMiB), formatMiB(cacheMiB)).remedy(remedy)
+		}
+	}
 	return pass("%s has %s free, and nodes yet to be made need about %s", dir, formatMiB(freeMiB), formatMiB(neededMiB))
+}
+
+// cacheGrowthMiB is what the image cache may add to the file system of a directory during this cluster's install.
+func (e *checker) cacheGrowthMiB(ctx context.Context, dir string) int64 {
+	if !e.Spec.Cache || e.Ready || e.Assumed || e.cacheHas(ctx, e.release().Image) {
+		return 0
+	}
+	cache, err := service.CacheOf(ctx, e.Host)
+	if err != nil {
+		return 0
+	}
+	// Subvolumes of btrfs share their space and their source, but not their device number.
+	sourceOf := func(dir string) string { return e.answer(ctx, "df", "--output=source,size", dir) }
+	if cacheDir, _ := e.nearestDir(ctx, cache.Path); sourceOf(cacheDir) != sourceOf(dir) {
+		return 0
+	}
+	if cache.LimitBytes == 0 {
+		return cacheBudgetMiB
+	}
+	room := cache.LimitBytes
+	for _, repository := range cache.Repositories {
+		room -= repository.Bytes
+	}
+	return max(0, min(cacheBudgetMiB, room>>20))
 }
 
 // diskLatency judges by the mean. A true 99th percentile takes seconds to

@@ -5,11 +5,14 @@ import (
 	"context"
 	"encoding/xml"
 	"fmt"
+	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/virtshift/virtshift/internal/host/hostchange"
+	"github.com/virtshift/virtshift/internal/service"
 )
 
 // firewalldZone examines the zone that libvirt puts its bridges in, which rejects all that it does not list.
@@ -55,9 +58,9 @@ func (e *checker) firewalldPorts(ctx context.Context) Result {
 	var closed []string
 	var fixes []hostchange.Change
 	for _, server := range e.hostPorts() {
-		fix := addToZone(fmt.Sprintf("port=%d/tcp", server.port))
-		if err == nil && !e.zoneAllows(ctx, listing, server.port) || err != nil && len(e.notInEffect(ctx, []hostchange.Change{fix})) > 0 {
-			closed, fixes = append(closed, server.String()), append(fixes, fix)
+		missing := e.missingFromZone(ctx, server, listing, err == nil)
+		if len(missing) > 0 {
+			closed, fixes = append(closed, server.String()), append(fixes, missing...)
 		}
 	}
 	if len(closed) == 0 {
@@ -70,10 +73,55 @@ func (e *checker) firewalldPorts(ctx context.Context) Result {
 	return result.remedy("%s", commandsOf(fixes)).fix(fixes...)
 }
 
-// zoneAllows reads what `firewall-cmd --list-all` prints. A rich rule that accepts anything gets the benefit of the doubt.
+// richRule is written as firewall-cmd lists it.
+const richRule = `rule family="%s" source address="%s" destination address="%s" port port="%d" protocol="tcp" accept`
+
+// ownRichRule matches such a rule for any cluster.
+var ownRichRule = regexp.MustCompile(strings.NewReplacer("%s", `[^"]*`, "%d", `\d+`).Replace(richRule))
+
+// missingFromZone is what would let the guests reach a server. Without a listing of the zone, it goes by the journal.
+//
+// Every libvirt network shares the zone, so a port is opened only from the cluster's subnet to the server's address. The
+// cache's is opened for all clusters at once: no other program uses that port, and the cache itself turns strangers away.
+func (e *checker) missingFromZone(ctx context.Context, server hostPort, listing string, listed bool) []hostchange.Change {
+	forAll := []hostchange.Change{addToZone(fmt.Sprintf("port=%d/tcp", server.port))}
+	if listed && e.zoneAllows(ctx, listing, server.port) || !listed && len(e.notInEffect(ctx, forAll)) == 0 {
+		return nil
+	}
+	if server.port == service.CachePort {
+		return forAll
+	}
+	network := e.Plan.Network
+	addresses := []netip.Addr{server.address}
+	if server.address == network.Gateway() {
+		addresses = network.Gateways()
+	}
+	var missing []hostchange.Change
+	for _, address := range addresses {
+		for _, subnet := range network.Subnets() {
+			family := "ipv6"
+			if address.Is4() {
+				family = "ipv4"
+			}
+			rule := fmt.Sprintf(richRule, family, subnet, address, server.port)
+			if subnet.Addr().Is4() != address.Is4() || listed && strings.Contains(listing, rule) {
+				continue
+			}
+			change := addToZone("rich-rule=" + rule)
+			change.Cluster = e.Plan.Name
+			missing = append(missing, change)
+		}
+	}
+	if listed {
+		return missing
+	}
+	return e.notInEffect(ctx, missing)
+}
+
+// zoneAllows reads what `firewall-cmd --list-all` prints. A rich rule of the user's that accepts anything gets the benefit of the doubt.
 func (e *checker) zoneAllows(ctx context.Context, listing string, port int) bool {
 	_, richRules, _ := strings.Cut(listing, "rich rules:")
-	if strings.Contains(richRules, " accept") {
+	if strings.Contains(ownRichRule.ReplaceAllString(richRules, ""), " accept") {
 		return true
 	}
 	ranges := strings.Fields(field(listing, "ports", ":"))

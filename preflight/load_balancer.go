@@ -19,7 +19,11 @@ func (e *checker) loadBalancer(ctx context.Context) Result {
 		return pass("the cluster does not ask for the load balancer")
 	}
 	addresses := service.BalancerAddresses(e.Plan.Network)
-	own, err := service.Look(ctx, e.Host)
+	var own service.Listeners
+	client, err := service.Connect(ctx, e.Host)
+	if err == nil {
+		own, err = client.Open(ctx)
+	}
 	wanted := slices.DeleteFunc(slices.Clone(addresses), func(address netip.AddrPort) bool { return own.Fault([]netip.AddrPort{address}) == nil })
 	if taken := e.listenersOn(ctx, wanted); len(taken) > 0 {
 		return fail("the load balancer needs ports of %s, but another program listens on %s", addresses[0].Addr(), strings.Join(taken, " and ")).
@@ -28,7 +32,7 @@ func (e *checker) loadBalancer(ctx context.Context) Result {
 	if err != nil && service.CanRunInBackground(ctx, e.Host) && !e.mayBind(ctx, service.HTTPPort) {
 		return fail("this host has no systemd, so its service runs as you, and only root may use ports below 1024; " +
 			"the load balancer listens on 80 and 443, and must reach the nodes' port 22623 from such a port").
-			remedy("run virtshift as root" + orDoWithout)
+			remedy("start the service as root with `sudo virtshift serve`" + orDoWithout)
 	}
 	// A port is opened for both families at once.
 	return e.hostService(ctx, "load balancer", service.BalancerAddresses(cluster.Network{CIDR: e.Plan.Network.CIDR})...)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/virtshift/virtshift/internal/host/hostchange"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
+	"github.com/virtshift/virtshift/internal/service"
 )
 
 const (
@@ -42,7 +43,7 @@ func (e *checker) polkit(ctx context.Context) Result {
 	inThisLogin := slices.Contains(strings.Fields(e.answer(ctx, "id", "-Gn")), libvirtGroup)
 	// The socket's mode refuses before polkit is asked, and polkit 0.105 reads no rules files.
 	ruleHelps := !errors.Is(refusal, fs.ErrPermission) && e.exists(ctx, polkitRules)
-	rule := hostchange.Change{File: &hostchange.File{Path: polkitRules + "/10-virtshift-" + user + ".rules", Content: fmt.Sprintf(polkitRule, user), Mode: 0o644}}
+	rule := hostchange.Change{File: &hostchange.File{Path: service.LibvirtRulePath(user), Content: fmt.Sprintf(polkitRule, user), Mode: 0o644}}
 
 	switch {
 	case member && !inThisLogin:

@@ -33,7 +33,7 @@ func Expose(ctx context.Context, options Options, address netip.Addr) (exposure 
 		return exposure, fault.Invalid("%s is no address to listen at", address).Remedy("give one of the libvirt host's, with no zone")
 	}
 	_, err = withLockedCluster(ctx, options, 0, recovery.Keep, func(ctx context.Context, l *target.Locked) (Outcome, error) {
-		clusters, _ := record.LoadAll(ctx, l.Libvirt) // The service passes over a record that cannot be read, too.
+		clusters, _ := record.LoadAll(ctx, l.Libvirt) // A record that cannot be read must not block this cluster.
 		if err := hostservice.CheckAddress(ctx, l.Host, address, clusters); err != nil {
 			return Outcome{}, err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/virtshift/virtshift/internal/base/poll"
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/host/hostchange"
+	"github.com/virtshift/virtshift/internal/service"
 	"github.com/virtshift/virtshift/internal/workflow/hostcheck"
 	"github.com/virtshift/virtshift/internal/workflow/project"
 	"github.com/virtshift/virtshift/preflight"
@@ -110,6 +111,9 @@ func Fix(ctx context.Context, options Options, mend MendOptions) (Mending, error
 		if applyErr == nil && len(m.Notes) == 0 {
 			awaitMended(ctx, options, tried)
 		}
+		if slices.ContainsFunc(changes, isForService) {
+			briefService(ctx, options)
+		}
 	}
 }
 
@@ -146,12 +150,16 @@ func Undo(ctx context.Context, options Options, mend MendOptions) (Mending, erro
 		if err != nil {
 			return err
 		}
+		changes = m.spareService(ctx, options, h, changes)
 		slices.Reverse(changes)
 		if proceed, err := m.propose(changes, hostchange.Change.DescribeUndo, mend); !proceed {
 			return err
 		}
-		notes, err := hostchange.Undo(ctx, h, match, true)
+		notes, err := hostchange.Undo(ctx, h, func(c hostchange.Change) bool { return match(c) && c.InEffect(changes) }, true)
 		m.Notes = append(m.Notes, notes...)
+		if slices.ContainsFunc(changes, service.Enables) {
+			m.Notes = append(m.Notes, serviceDataStays)
+		}
 		return err
 	})
 	return m, err

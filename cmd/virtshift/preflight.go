@@ -87,14 +87,13 @@ func (a *app) undo(ctx context.Context, mend provision.MendOptions) error {
 		return err
 	}
 	return cmp.Or(err, a.print(mending, func(w io.Writer) {
+		writeNotes(w, mending.Notes)
 		switch {
 		case len(mending.Changes) == 0:
 			fmt.Fprintln(w, "There is nothing to undo.")
 		case mend.DryRun:
 			writeChanges(w, "--undo would make these changes:", mending.Changes)
-		case len(mending.Notes) > 0:
-			writeNotes(w, mending.Notes)
-		default:
+		case len(mending.Notes) == 0:
 			fmt.Fprintf(w, "Took back %s.\n", count(len(mending.Changes), "change"))
 		}
 	}))

@@ -12,7 +12,7 @@ import (
 
 // serveCache takes over a listener on a cluster's gateway.
 func (s *server) serveCache(listener net.Listener, address netip.AddrPort) (io.Closer, error) {
-	certificate, err := loadCertificate(s.Paths.Certificates, s.table.Load().clusters[address][0].Plan.CacheHost())
+	certificate, err := loadCertificate(s.Paths.Certificates, s.table.Load().clusters[address][0].CacheHost)
 	if err != nil {
 		_ = listener.Close()
 		return nil, fmt.Errorf("load its certificate: %w", err)

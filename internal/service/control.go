@@ -4,19 +4,19 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io/fs"
+	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
 	"os"
-	"os/exec"
 	"slices"
-	"strconv"
-	"strings"
-	"syscall"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/virtshift/virtshift/internal/base/registry"
+	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/service/imagecache"
 )
 
@@ -37,23 +37,72 @@ type (
 	peerKey struct{}
 )
 
-// listenForCommands answers on a socket that is open to all. What changes the cache asks who is calling.
-func (s *server) listenForCommands(ctx context.Context) (*http.Server, error) {
-	if err := os.Remove(s.Paths.Socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+// info is the answer to a ping.
+type info struct {
+	Revision int `json:"revision"`
+	// Listeners includes the addresses of clusters that do not run.
+	Listeners Listeners `json:"listeners"`
+	// Exposed has the address of each exposed cluster.
+	Exposed map[uuid.UUID]netip.Addr `json:"exposed"`
+	// Fault is empty unless the table could not be stored.
+	Fault string `json:"fault"`
+}
+
+func (s *server) ping(ctx context.Context, _ none) (info, error) {
+	s.refresh(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	answer := info{Revision: revision, Listeners: s.allListeners(), Exposed: map[uuid.UUID]netip.Addr{}}
+	for _, e := range s.entries {
+		if e.Exposed.IsValid() {
+			answer.Exposed[e.UUID] = e.Exposed
+		}
+	}
+	if s.storeErr != nil {
+		answer.Fault = "store its table, and will lose it at a restart: " + s.storeErr.Error()
+	}
+	return answer, nil
+}
+
+func (s *server) openListeners(context.Context, none) (Listeners, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.listeners), nil
+}
+
+// openSockets gives a user's service the shared socket too, unless an account that is not trusted has taken that name.
+func (s *server) openSockets(ctx context.Context) ([]net.Listener, error) {
+	var sockets []net.Listener
+	if s.Paths.Socket != systemSocket {
+		shared, err := new(net.ListenConfig).Listen(ctx, "unix", sharedSocket)
+		if err == nil {
+			sockets = append(sockets, shared)
+		} else if _, err := connectTo(ctx, host.Local{}, sharedSocket); err == nil {
+			return nil, ErrRunning
+		}
+	}
+	_ = os.Remove(s.Paths.Socket) // If it stays, Listen says so.
+	own, err := new(net.ListenConfig).Listen(ctx, "unix", s.Paths.Socket)
+	if err != nil {
+		for _, socket := range sockets {
+			_ = socket.Close()
+		}
 		return nil, err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", s.Paths.Socket)
+	return append(sockets, own), nil
+}
+
+// listenForCommands answers on sockets that are open to all. What changes the table or the cache asks who is calling.
+func (s *server) listenForCommands(ctx context.Context) (*http.Server, error) {
+	sockets, err := s.openSockets(ctx)
 	if err != nil {
 		return nil, err
 	}
 	calls := http.NewServeMux()
-	handle(s, calls, "ping", func(context.Context, none) (none, error) { return none{}, nil })
-	handle(s, calls, "listeners", func(context.Context, none) (Listeners, error) { return *s.listeners.Load(), nil })
-	handle(s, calls, "sync", func(ctx context.Context, _ none) (Listeners, error) {
-		// A caller that goes away must not cut the reading of the records short.
-		_ = s.sync(context.WithoutCancel(ctx))
-		return *s.listeners.Load(), nil
-	})
+	handle(s, calls, "ping", s.ping)
+	handle(s, calls, "listeners", s.openListeners)
+	handle(s, calls, "ticket", trusted(func(context.Context, none) (int64, error) { return s.drawTicket(), nil }))
+	handle(s, calls, "table", trusted(s.takeOver))
 	handle(s, calls, "authority", s.authority)
 	handle(s, calls, "contents", func(context.Context, none) (Contents, error) {
 		return Contents{Path: s.Paths.Images, LimitBytes: s.CacheBytes, Repositories: s.cache.Usage()}, nil
@@ -71,7 +120,9 @@ func (s *server) listenForCommands(ctx context.Context) (*http.Server, error) {
 			return context.WithValue(ctx, peerKey{}, conn)
 		},
 	}
-	go func() { _ = control.Serve(listener) }()
+	for _, socket := range sockets {
+		go func() { _ = control.Serve(socket) }()
+	}
 	return control, os.Chmod(s.Paths.Socket, 0o666)
 }
 
@@ -96,35 +147,23 @@ func handle[In, Out any](s *server, calls *http.ServeMux, name string, call func
 
 func trusted[In, Out any](call func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
 	return func(ctx context.Context, in In) (out Out, err error) {
-		if !isTrusted(ctx.Value(peerKey{}).(syscall.Conn)) {
-			return out, errors.New("only root and the members of group libvirt may change the cache")
+		if !isTrusted(ctx, ctx.Value(peerKey{}).(net.Conn)) {
+			return out, errors.New("only root and the members of group libvirt may change the cache or the clusters that are served, " +
+				"besides users whom `virtshift preflight --fix` has let in")
 		}
 		return call(ctx, in)
 	}
 }
 
-func isTrusted(conn syscall.Conn) bool {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return false
-	}
-	uid, err := peerUID(raw)
-	if err != nil || uid == 0 || uid == os.Getuid() {
-		return err == nil
-	}
-	// id also knows the users of a directory service, which a static program does not.
-	groups, err := exec.Command("id", "-Gn", strconv.Itoa(uid)).Output()
-	return err == nil && slices.Contains(strings.Fields(string(groups)), "libvirt")
-}
-
 // authority is that of the cache at a gateway.
-func (s *server) authority(_ context.Context, address netip.Addr) (string, error) {
-	s.syncing.Lock()
-	defer s.syncing.Unlock()
-	if err := s.listeners.Load().Fault([]netip.AddrPort{CacheAddress(address)}); err != nil {
-		return "", err
+func (s *server) authority(_ context.Context, gateway netip.Addr) (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.entries, func(e entry) bool { return slices.Contains(e.needs().Cache, CacheAddress(gateway)) })
+	if i < 0 {
+		return "", fmt.Errorf("no cluster uses the cache at %s", gateway)
 	}
-	certificate, err := loadCertificate(s.Paths.Certificates, s.table.Load().clusters[CacheAddress(address)][0].Plan.CacheHost())
+	certificate, err := loadCertificate(s.Paths.Certificates, s.entries[i].CacheHost)
 	if err != nil {
 		return "", err
 	}

@@ -45,18 +45,17 @@ func at(address netip.Addr, ports ...uint16) (addresses []netip.AddrPort) {
 type Needs struct{ Cache, Balancer, Exposed []netip.AddrPort }
 
 // NeedsOf reads them from a cluster's record.
-func NeedsOf(state *record.State) (needs Needs) {
-	if state.Removing {
-		return needs
+func NeedsOf(state *record.State) Needs { return entryOf(state).needs() }
+
+func (e entry) needs() (needs Needs) {
+	if len(e.Cached) > 0 {
+		needs.Cache = []netip.AddrPort{CacheAddress(e.network().Gateway())}
 	}
-	if len(state.Cached) > 0 {
-		needs.Cache = []netip.AddrPort{CacheAddress(state.Plan.Network.Gateway())}
+	if e.Balancer {
+		needs.Balancer = BalancerAddresses(e.network())
 	}
-	if state.Plan.LoadBalancer {
-		needs.Balancer = BalancerAddresses(state.Plan.Network)
-	}
-	if state.Exposed.IsValid() {
-		needs.Exposed = ExposedAddresses(state.Exposed)
+	if e.Exposed.IsValid() {
+		needs.Exposed = ExposedAddresses(e.Exposed)
 	}
 	return needs
 }

@@ -1,5 +1,5 @@
 // Package service is what keeps running on a libvirt host, and the way to talk to it.
-// It learns its clusters from their records, so nothing has to tell it that one is gone.
+// Commands hand it a table of their clusters, which it stores, since SELinux may keep a service from reading libvirt's records.
 package service
 
 import (
@@ -8,16 +8,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
 
+	"github.com/virtshift/virtshift/internal/base/poll"
 	"github.com/virtshift/virtshift/internal/base/registry"
 	"github.com/virtshift/virtshift/internal/service/imagecache"
 )
@@ -25,14 +28,21 @@ import (
 const (
 	// DefaultCacheBytes holds about three releases.
 	DefaultCacheBytes = 60 << 30
-	// syncInterval is how soon a cluster that was taken down is forgotten. Commands ask for a sync when they need one.
-	syncInterval = 30 * time.Second
+	// upkeepInterval is how soon the cache gives space back, and a port that was taken is tried again.
+	upkeepInterval = 30 * time.Second
+	// revision counts the changes to the service that commands rely on. The first service, which reported none, is zero.
+	revision = 1
 )
 
 // Paths are where a service keeps its things.
 type Paths struct{ Images, Certificates, Socket string }
 
-const systemSocket = "/run/virtshift/control"
+const (
+	systemSocket = "/run/virtshift/control"
+	// sharedSocket is where a user's service is found with another HOME, or by another user. It is abstract, and so
+	// leaves nothing behind. Any account can take such a name, so each side verifies the other's user.
+	sharedSocket = "@virtshift/control"
+)
 
 // FindPaths takes the directories that systemd has made for the unit, or else the user's own.
 func FindPaths() (Paths, error) {
@@ -60,18 +70,28 @@ type Options struct {
 type server struct {
 	Options
 	cache *imagecache.Cache
-	// calls counts the commands' requests that are running, and called says that one came since the last sync.
+	// calls counts the commands' requests that are running, and called says that one came since the last upkeep.
 	calls  atomic.Int64
 	called atomic.Bool
 
-	// syncing is held while the rest changes.
-	syncing   sync.Mutex
+	table      atomic.Pointer[table]
+	lastTicket atomic.Int64
+
+	// mu guards the rest, and changes of table.
+	mu      sync.Mutex
+	entries []entry
+	// hasTable says that the entries were stored or handed over, even if there are none.
+	hasTable bool
+	// storeErr is why the entries are not on disk.
+	storeErr error
+	// Tickets up to firstTicket were drawn from an earlier process.
+	firstTicket, appliedTicket int64
+	// open and listeners have only the addresses of clusters that run.
 	open      map[netip.AddrPort]io.Closer
-	table     atomic.Pointer[table]
-	listeners atomic.Pointer[Listeners]
+	listeners Listeners
 }
 
-// ErrRunning says that another service has the same paths.
+// ErrRunning says that the host has a service already.
 var ErrRunning = errors.New("the host service runs already")
 
 // Run serves until ctx ends.
@@ -90,31 +110,88 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return fmt.Errorf("opening the image cache: %w", err)
 	}
-	s := &server{Options: options, cache: cache, open: map[netip.AddrPort]io.Closer{}}
-	s.table.Store(new(table))
-	s.listeners.Store(new(Listeners))
+	s, err := newServer(options, cache)
+	if err != nil {
+		return err
+	}
+	links, err := watchLinks(ctx)
+	if err != nil {
+		return fmt.Errorf("watching the host's network devices: %w", err)
+	}
 	defer s.closeAll(ctx)
 	control, err := s.listenForCommands(ctx)
 	if err != nil {
 		return err
 	}
 	defer control.Close()
+	s.refresh(ctx)
 	s.Log.Info("serving", "socket", options.Paths.Socket, "images", options.Paths.Images)
+	go s.awaitTable(ctx)
+	s.keepUp(ctx, links)
+	return nil
+}
 
+func newServer(options Options, cache *imagecache.Cache) (*server, error) {
+	entries, err := loadTable(options.Paths.tablePath())
+	if errors.Is(err, errNewerTable) {
+		return nil, err
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		options.Log.Warn("starting without the stored table", "reason", err)
+	}
+	s := &server{
+		Options: options, cache: cache, entries: entries, hasTable: err == nil,
+		firstTicket: time.Now().UnixNano(), open: map[netip.AddrPort]io.Closer{},
+	}
+	s.lastTicket.Store(s.firstTicket)
+	s.table.Store(new(table))
 	s.called.Store(true)
-	ticker := time.NewTicker(syncInterval)
+	return s, nil
+}
+
+// awaitTable tries to adopt the clusters until the service has a table, since libvirt may be away at first.
+func (s *server) awaitTable(ctx context.Context) {
+	logged := false
+	_ = poll.Until(ctx, upkeepInterval, func() (bool, error) {
+		s.mu.Lock()
+		hasTable := s.hasTable
+		s.mu.Unlock()
+		if hasTable {
+			return true, nil
+		}
+		err := s.adoptClusters(ctx)
+		if err != nil && !logged {
+			logged = true
+			s.Log.Info("waiting for a command to hand over the clusters", "reason", err)
+		}
+		return err == nil, nil
+	})
+}
+
+// keepUp returns when the service is to end.
+func (s *server) keepUp(ctx context.Context, links <-chan struct{}) {
+	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
+	s.cache.Trim()
 	for {
-		if err := s.sync(ctx); err != nil {
-			s.Log.Warn("not every cluster is served", "reason", err)
-		}
-		if !s.called.Swap(false) && s.calls.Load() == 0 && len(*s.listeners.Load()) == 0 && s.ExitWhenIdle {
-			return nil
-		}
 		select {
 		case <-ctx.Done():
-			return nil
+			return
+		case <-links:
 		case <-ticker.C:
+			s.cache.Trim()
+			called := s.called.Swap(false)
+			if s.ExitWhenIdle && !called && s.isIdle() {
+				return
+			}
 		}
+		s.refresh(ctx)
 	}
+}
+
+// isIdle goes by the clusters' networks, since a cluster may have been removed without a word to the service.
+func (s *server) isIdle() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.calls.Load() == 0 && !slices.ContainsFunc(s.entries, entry.hasBridge)
 }

@@ -1,7 +1,9 @@
 package service
 
 import (
+	"context"
 	"errors"
+	"net"
 	"syscall"
 )
 
@@ -9,4 +11,6 @@ import (
 
 func bindFreely(string, string, syscall.RawConn) error { return errors.ErrUnsupported }
 
-func peerUID(syscall.RawConn) (int, error) { return 0, errors.ErrUnsupported }
+func peerOf(net.Conn) (peer, error) { return peer{}, errors.ErrUnsupported }
+
+func watchLinks(context.Context) (<-chan struct{}, error) { return nil, errors.ErrUnsupported }

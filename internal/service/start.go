@@ -2,7 +2,12 @@ package service
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -28,14 +33,20 @@ func isEnabled(ctx context.Context, h host.Host) bool {
 	return err == nil
 }
 
-// Ensure connects to the service. It first starts a unit that is enabled or, where there is no systemd, program.
+// Ensure connects to the service. It first starts a unit that is enabled or, where there is no systemd, program,
+// which also takes the place of an older version that runs in the background.
 func Ensure(ctx context.Context, h host.Host, program string, events cluster.Sink) (Client, error) {
 	c, err := Connect(ctx, h)
-	if err == nil {
+	if err == nil && !c.IsReplaceable() {
 		return c, nil
 	}
 	starting, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
+	if err == nil {
+		if err := endBackground(starting, c.background); err != nil {
+			return c, fmt.Errorf("ending the host service of an older version: %w", err)
+		}
+	}
 	answers := func(ctx context.Context) bool {
 		c, err = Connect(ctx, h)
 		return err == nil
@@ -49,6 +60,35 @@ func Ensure(ctx context.Context, h host.Host, program string, events cluster.Sin
 		err = Explain(ctx, h)
 	}
 	return c, err
+}
+
+// backgroundProcess is the process at a socket, or zero unless startInBackground has started it for this user.
+func backgroundProcess(ctx context.Context, h host.Host, socket string) int {
+	conn, err := h.Dial(ctx, "unix", socket)
+	if err != nil {
+		return 0
+	}
+	defer conn.Close()
+	other, err := peerOf(conn)
+	if err != nil || other.uid != os.Getuid() {
+		return 0
+	}
+	if !strings.HasSuffix(host.Text(ctx, h, fmt.Sprintf("/proc/%d/cmdline", other.pid)), "\x00serve\x00--background\x00") {
+		return 0
+	}
+	return other.pid
+}
+
+// endBackground returns once the process has let go of its files and ports.
+func endBackground(ctx context.Context, pid int) error {
+	if err := syscall.Kill(pid, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
+		return err
+	}
+	return poll.Until(ctx, 20*time.Millisecond, func() (bool, error) {
+		// A process that has ended has no files, even before its parent has noticed.
+		files, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+		return len(files) == 0, nil
+	})
 }
 
 func startInBackground(ctx context.Context, program string, answers func(context.Context) bool, events cluster.Sink) error {

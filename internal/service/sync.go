@@ -8,59 +8,95 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"reflect"
+	"slices"
 
-	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/host"
-	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
-	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/service/balancer"
 )
 
-// libvirtURIs begin with the read-only sockets, which need no privilege.
-var libvirtURIs = []string{
-	"network:///system?socket=/run/libvirt/virtnetworkd-sock-ro", cluster.DefaultURI + "?socket=/run/libvirt/libvirt-sock-ro", cluster.DefaultURI,
-}
-
-func readRecords(ctx context.Context) (states []*record.State, err error) {
-	for _, uri := range libvirtURIs {
-		var libvirt *hypervisor.Client
-		if libvirt, err = hypervisor.Connect(ctx, host.Local{}, uri); err == nil {
-			states, err = record.LoadAll(ctx, libvirt)
-			libvirt.Close()
-			break
-		}
-	}
-	return states, err
-}
-
-// Listeners has each address that a cluster needs, with the reason why the service does not listen there, or with none.
+// Listeners has each address that a cluster needs, with the reason why the service cannot listen there, or with none.
 type Listeners map[netip.AddrPort]string
 
-// Fault says what is wrong with the first of some addresses that has not been opened.
+// Fault says what is wrong with the first of some addresses that is not served.
 func (l Listeners) Fault(addresses []netip.AddrPort) error {
 	for _, address := range addresses {
-		if reason, known := l[address]; !known {
-			return fmt.Errorf("the host service finds no cluster in %s that needs %s", cluster.DefaultURI, address)
-		} else if reason != "" {
+		reason, known := l[address]
+		if !known {
+			return fmt.Errorf("the host service has not been told to serve %s; `virtshift start` tells it", address)
+		}
+		if reason != "" {
 			return fmt.Errorf("the host service cannot %s", reason)
 		}
 	}
 	return nil
 }
 
-// sync reads the records, and makes the service agree with them.
-func (s *server) sync(ctx context.Context) error {
-	s.syncing.Lock()
-	defer s.syncing.Unlock()
-	states, err := readRecords(ctx)
-	if len(states) == 0 && err != nil {
-		return err // Guests run on while libvirt is away.
+func (s *server) drawTicket() int64 { return s.lastTicket.Add(1) }
+
+// takeOver replaces the entries, unless a later handover has come first.
+// It also tries the addresses of the clusters that do not run, so that a command learns of a fault before it starts their nodes.
+func (s *server) takeOver(ctx context.Context, h handover) (Listeners, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h.Ticket <= s.firstTicket || h.Ticket > s.lastTicket.Load() {
+		return nil, errors.New("it has just restarted; run the command again")
 	}
-	return errors.Join(err, s.follow(ctx, states))
+	if h.Ticket > s.appliedTicket {
+		before, hadTable := s.entries, s.hasTable
+		s.appliedTicket, s.entries, s.hasTable = h.Ticket, h.applyTo(s.entries), true
+		s.follow(ctx)
+		for i := range s.entries {
+			s.entries[i].Restoring = false
+		}
+		if !hadTable || !reflect.DeepEqual(s.entries, before) {
+			s.store()
+		}
+	}
+	listeners := s.allListeners()
+	for address := range listeners {
+		if _, active := s.listeners[address]; active {
+			continue
+		}
+		listener, err := bind(ctx, address)
+		if err != nil {
+			listeners[address] = err.Error()
+			continue
+		}
+		_ = listener.Close()
+	}
+	return listeners, nil
 }
 
-func (s *server) follow(ctx context.Context, states []*record.State) (failures error) {
-	next := s.table.Load().next(states, s.Log)
+// store needs the lock. A full disk does not keep the service from following the entries, so the failure is only remembered.
+func (s *server) store() {
+	s.storeErr = storeTable(s.Paths.tablePath(), s.entries)
+}
+
+// refresh follows the nodes that have started or stopped, and tries again what has failed.
+func (s *server) refresh(ctx context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.follow(ctx)
+	if s.storeErr != nil {
+		s.store()
+	}
+}
+
+// allListeners needs the lock. It adds the addresses at which the service will listen once a node runs.
+func (s *server) allListeners() Listeners {
+	all := Listeners{}
+	for _, e := range s.entries {
+		for _, address := range e.needs().All() {
+			all[address] = s.listeners[address]
+		}
+	}
+	return all
+}
+
+// follow needs the lock. It listens for the clusters that have a running node, and leaves the others' ports to other programs.
+func (s *server) follow(ctx context.Context) {
+	running := slices.DeleteFunc(slices.Clone(s.entries), func(e entry) bool { return !e.hasGuests() })
+	next := s.table.Load().next(running, s.Log)
 	s.table.Store(next)
 	maps.DeleteFunc(s.open, func(address netip.AddrPort, listener io.Closer) bool {
 		_, needed := next.clusters[address]
@@ -76,23 +112,29 @@ func (s *server) follow(ctx context.Context, states []*record.State) (failures e
 			continue
 		}
 		listener, err := s.listen(ctx, address)
-		if err != nil {
-			listeners[address], failures = err.Error(), errors.Join(failures, err)
+		if err == nil {
+			s.open[address] = listener
+			s.Log.Info("listening", "address", address)
 			continue
 		}
-		s.open[address] = listener
-		s.Log.Info("listening", "address", address)
+		listeners[address] = err.Error()
+		if s.listeners[address] != err.Error() {
+			s.Log.Warn("a cluster is not served", "reason", err)
+		}
 	}
-	s.listeners.Store(&listeners)
-	return failures
+	s.listeners = listeners
 }
 
-func (s *server) listen(ctx context.Context, address netip.AddrPort) (io.Closer, error) {
+func bind(ctx context.Context, address netip.AddrPort) (net.Listener, error) {
 	if address.Port() == ConfigServerPort && !balancer.MayDialPrivileged() {
 		return nil, fmt.Errorf("serve %s: nodes accept the host there only from a port below 1024, which its user may not bind", address)
 	}
 	// A gateway is on no bridge while its network is stopped, and at boot no device has its address yet.
-	listener, err := (&net.ListenConfig{Control: bindFreely}).Listen(ctx, "tcp", address.String())
+	return (&net.ListenConfig{Control: bindFreely}).Listen(context.WithoutCancel(ctx), "tcp", address.String())
+}
+
+func (s *server) listen(ctx context.Context, address netip.AddrPort) (io.Closer, error) {
+	listener, err := bind(ctx, address)
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +147,11 @@ func (s *server) listen(ctx context.Context, address netip.AddrPort) (io.Closer,
 	return listener, nil
 }
 
+// closeAll leaves the stored table as it is.
 func (s *server) closeAll(ctx context.Context) {
-	s.syncing.Lock()
-	defer s.syncing.Unlock()
-	_ = s.follow(ctx, nil)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A call that is still running must store nothing from now on.
+	s.entries, s.storeErr, s.firstTicket = nil, nil, s.drawTicket()
+	s.follow(ctx)
 }

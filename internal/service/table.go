@@ -11,14 +11,13 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/service/balancer"
 )
 
-// A table says where connections go. A sync replaces it whole.
+// A table says where connections go. It is replaced whole.
 type table struct {
 	// clusters has one at each address of a gateway, and may have several at an exposed one.
-	clusters map[netip.AddrPort][]*record.State
+	clusters map[netip.AddrPort][]*entry
 	pools    map[poolKey]*balancer.Pool
 }
 
@@ -28,20 +27,20 @@ type poolKey struct {
 	address netip.AddrPort
 }
 
-// next is the table for some records. It takes over the pools that stay, and empties the others.
-func (t *table) next(states []*record.State, log *slog.Logger) *table {
-	next := &table{clusters: map[netip.AddrPort][]*record.State{}, pools: map[poolKey]*balancer.Pool{}}
-	for _, state := range states {
-		for _, address := range NeedsOf(state).All() {
-			next.clusters[address] = append(next.clusters[address], state)
+// next is the table for some clusters. It takes over the pools that stay, and empties the others.
+func (t *table) next(entries []entry, log *slog.Logger) *table {
+	next := &table{clusters: map[netip.AddrPort][]*entry{}, pools: map[poolKey]*balancer.Pool{}}
+	for _, e := range entries {
+		for _, address := range e.needs().All() {
+			next.clusters[address] = append(next.clusters[address], &e)
 			if address.Port() == CachePort {
 				continue
 			}
-			key := poolKey{state.UUID, address}
-			check, backends := backendsOf(state.Plan, address.Port())
+			key := poolKey{e.UUID, address}
+			check, backends := backendsOf(e.Nodes, address.Port())
 			// Nodes come back from a snapshot with connections that neither side can go on with.
-			if next.pools[key] = t.pools[key]; next.pools[key] == nil || state.Restoring != "" {
-				next.pools[key] = balancer.NewPool(check, log.With("cluster", state.Plan.Name))
+			if next.pools[key] = t.pools[key]; next.pools[key] == nil || e.Restoring {
+				next.pools[key] = balancer.NewPool(check, log.With("cluster", e.Name))
 			}
 			next.pools[key].Set(backends)
 		}
@@ -55,26 +54,29 @@ func (t *table) next(states []*record.State, log *slog.Logger) *table {
 }
 
 // backendsOf lists every node for the routes, and leaves it to the check to find the routers.
-func backendsOf(plan cluster.Plan, port uint16) (check balancer.Check, backends []balancer.Backend) {
-	check, nodes := balancer.RouterCheck, plan.NodesOf(cluster.RoleMaster, cluster.RoleWorker)
+func backendsOf(nodes []entryNode, port uint16) (check balancer.Check, backends []balancer.Backend) {
+	check, without := balancer.RouterCheck, cluster.RoleBootstrap
 	switch port {
 	case APIPort:
-		check, nodes = balancer.APICheck, plan.APINodes()
+		check, without = balancer.APICheck, cluster.RoleWorker
 	case ConfigServerPort:
-		check, nodes = balancer.ConfigServerCheck, plan.APINodes()
+		check, without = balancer.ConfigServerCheck, cluster.RoleWorker
 	}
 	for _, node := range nodes {
-		backends = append(backends, balancer.Backend{Address: netip.AddrPortFrom(node.IP, port), Backup: node.Role == cluster.RoleBootstrap})
+		if node.Role != without {
+			address := netip.AddrPortFrom(node.Address, port)
+			backends = append(backends, balancer.Backend{Address: address, Backup: node.Role == cluster.RoleBootstrap})
+		}
 	}
 	return check, backends
 }
 
 // atGateway is the cluster with a gateway, if the client is on its subnet. Linux takes
 // packets for any of its addresses on any device, so other machines can send to a gateway.
-func (t *table) atGateway(address netip.AddrPort, client netip.Addr) *record.State {
-	for _, state := range t.clusters[address] {
-		if network := state.Plan.Network; network.Contains(address.Addr()) && network.Contains(client) {
-			return state
+func (t *table) atGateway(address netip.AddrPort, client netip.Addr) *entry {
+	for _, e := range t.clusters[address] {
+		if network := e.network(); network.Contains(address.Addr()) && network.Contains(client) {
+			return e
 		}
 	}
 	return nil
@@ -94,29 +96,29 @@ func (t *table) route(address netip.AddrPort, client netip.Addr, opening io.Read
 	if address.Port() == ConfigServerPort && !isGuest(client) {
 		return nil
 	}
-	if state := t.atGateway(address, client); state != nil {
-		return t.pools[poolKey{state.UUID, address}]
+	if e := t.atGateway(address, client); e != nil {
+		return t.pools[poolKey{e.UUID, address}]
 	}
 	byName := balancer.ServerName
 	if address.Port() == HTTPPort {
 		byName = balancer.Host
 	}
-	if state := t.exposed(address, byName(opening)); state != nil {
-		return t.pools[poolKey{state.UUID, address}]
+	if e := t.exposed(address, byName(opening)); e != nil {
+		return t.pools[poolKey{e.UUID, address}]
 	}
 	return nil
 }
 
 // exposed finds the cluster that has a name at an exposed address. One cluster's domain may lie within another's.
-func (t *table) exposed(address netip.AddrPort, name string) (found *record.State) {
-	for _, state := range t.clusters[address] {
-		domain := state.Plan.Domain
+func (t *table) exposed(address netip.AddrPort, name string) (found *entry) {
+	for _, e := range t.clusters[address] {
+		domain := e.Domain
 		has := strings.HasSuffix(name, ".apps."+domain)
 		if address.Port() == APIPort {
 			has = name == "api."+domain
 		}
-		if has && state.Exposed == address.Addr() && (found == nil || len(domain) > len(found.Plan.Domain)) {
-			found = state
+		if has && e.Exposed == address.Addr() && (found == nil || len(domain) > len(found.Domain)) {
+			found = e
 		}
 	}
 	return found

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -17,12 +18,17 @@ import (
 func Apply(ctx context.Context, h host.Host, changes []Change) (notes []string, err error) {
 	err = edit(ctx, h, true, func(e *editor) error {
 		var errs []error
+		abandoned := map[string]bool{}
 		for _, c := range changes {
+			if abandoned[c.Check] {
+				continue
+			}
 			switch err := e.apply(ctx, c); {
 			case errors.Is(err, errReloadFailed):
 				notes = append(notes, err.Error())
 			case err != nil:
 				errs = append(errs, fmt.Errorf("mending %s: %w", c.Check, err))
+				abandoned[c.Check] = c.Input != ""
 			}
 		}
 		return errors.Join(errs...)
@@ -63,6 +69,9 @@ func (e *editor) apply(ctx context.Context, c Change) error {
 	if err := e.save(ctx); err != nil {
 		return err
 	}
+	if c.Input != "" {
+		return e.feed(ctx, c)
+	}
 	if c.File == nil {
 		return e.run(ctx, c.Do...)
 	}
@@ -70,6 +79,17 @@ func (e *editor) apply(ctx context.Context, c Change) error {
 		return err
 	}
 	return reloadFailure(c.File, e.run(ctx, c.Do...))
+}
+
+func (e *editor) feed(ctx context.Context, c Change) error {
+	input, err := os.ReadFile(c.Input)
+	if err != nil {
+		return err
+	}
+	if _, err := e.output(ctx, string(input), c.Do[0]); err != nil {
+		return err
+	}
+	return e.run(ctx, c.Do[1:]...)
 }
 
 var errReloadFailed = errors.New("restart the service that reads it yourself")

@@ -22,6 +22,9 @@ type Change struct {
 	File *File     `json:"file,omitempty"`
 	Do   []Command `json:"do,omitempty"`
 	Undo []Command `json:"undo,omitempty"`
+	// Input is a file on this machine, which the first of Do reads from standard input. The later changes
+	// of the same check build on that file, and are not made if this change fails.
+	Input string `json:"input,omitempty"`
 	// UndoIf, when set, fails once there is nothing left for Undo to take back.
 	UndoIf Command `json:"undoIf,omitempty"`
 	// Rules marks the nftables rules that Do inserts.
@@ -97,8 +100,12 @@ func (c Change) Describe() string {
 			lines = append(lines, "    "+strings.TrimSuffix(line, "\n"))
 		}
 	}
-	for _, command := range c.Do {
-		lines = append(lines, "run "+command.String())
+	for i, command := range c.Do {
+		line := "run " + command.String()
+		if i == 0 && c.Input != "" {
+			line += " <" + shell.Quote(c.Input)
+		}
+		lines = append(lines, line)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -140,6 +147,8 @@ func (c Change) sameTarget(other Change) bool {
 		return c.File.Path == other.File.Path && c.Cluster == other.Cluster
 	case c.Rules != nil && other.Rules != nil:
 		return *c.Rules == *other.Rules
+	case c.Input != "" && other.Input != "":
+		return c.DescribeUndo() == other.DescribeUndo() && slices.EqualFunc(c.Do, other.Do, slices.Equal)
 	default:
 		return c.Describe() == other.Describe()
 	}

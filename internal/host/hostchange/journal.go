@@ -52,8 +52,22 @@ func readJournal(ctx context.Context, h host.Host) (journal, error) {
 		if c.Check == "forwarding" && c.Undo != nil && c.UndoIf == nil {
 			j.Changes[i].UndoIf = NoBridges
 		}
+		// The second release deleted the host service's cache, and the certificates that clusters trust.
+		if at := slices.IndexFunc(c.Undo, cleansService); at >= 0 {
+			c.Undo[at] = KeepServiceData
+		}
 	}
 	return j, nil
+}
+
+func cleansService(c Command) bool {
+	return slices.Equal(c, Command{"systemctl", "clean", "--what=all", "virtshift.service"})
+}
+
+// KeepServiceData gives the host service's files to root, so that no later account gets them with the service's user id.
+// systemd gives them back when the unit next starts.
+var KeepServiceData = Command{
+	"sh", "-c", `for dir in /var/cache/virtshift /var/lib/virtshift-service; do [ ! -d $dir ] || chown -R 0:0 $dir; done`,
 }
 
 // NoBridges succeeds on a host where no virtual network, and no Docker, needs forwarding.

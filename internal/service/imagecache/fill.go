@@ -2,10 +2,12 @@ package imagecache
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"io/fs"
 	"os"
@@ -154,22 +156,43 @@ func (u upstream) download(k key, f *fill) (err error) {
 	}
 	size := stream.Length()
 	if size == 0 {
-		return errors.New("the source does not say how large it is")
+		if size, err = u.sizeOf(k); err != nil {
+			return err
+		}
 	}
 	file, err := u.store.create(size)
 	f.update(func(s *fillState) { s.size, f.file = size, file })
 	if err != nil {
 		return errors.Join(errNoRoom, err)
 	}
-	hash := sha256.New()
-	_, err = io.CopyBuffer(io.MultiWriter(hash, f), io.LimitReader(source, size), make([]byte, chunk))
-	if actual := fmt.Sprintf("%x", hash.Sum(nil)); err == nil && actual != k.name {
-		err = fmt.Errorf("the source sent bytes whose digest is %s", actual)
-	}
+	sum := sha256.New()
+	_, err = io.CopyBuffer(io.MultiWriter(sum, f), io.LimitReader(source, size), make([]byte, chunk))
+	err = cmp.Or(err, checkDigest(sum, k.name))
 	if kept := u.store.finish(k, file, size, err); err == nil && kept != nil {
 		return errors.Join(errNoRoom, kept)
 	}
 	return err
+}
+
+// sizeOf is for a source that sends no Content-Length. A node has just been given the blob's manifest, which has the size.
+// Any other blob is read once more to count its bytes.
+func (u upstream) sizeOf(k key) (int64, error) {
+	if size := u.store.sizeInManifests(k); size > 0 {
+		return size, nil
+	}
+	stream, err := u.openBlob(u.ctx, k.name, 0)
+	if err != nil {
+		return 0, err
+	}
+	size, err := io.Copy(io.Discard, stream)
+	return size, stream.Finish(err)
+}
+
+func checkDigest(sum hash.Hash, digest string) error {
+	if actual := fmt.Sprintf("%x", sum.Sum(nil)); actual != digest {
+		return fmt.Errorf("the source sent bytes whose digest is %s", actual)
+	}
+	return nil
 }
 
 // Write holds the last byte back, so that no pull ends well before the digest has been checked.

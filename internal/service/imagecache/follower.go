@@ -2,7 +2,9 @@ package imagecache
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"hash"
 	"io"
 
 	"github.com/virtshift/virtshift/internal/base/download"
@@ -16,6 +18,8 @@ type follower struct {
 	fill         *fill
 	size, offset int64
 	direct       download.Stream
+	// sum has every byte of the blob that comes before the next from direct.
+	sum hash.Hash
 }
 
 func (r *follower) Read(p []byte) (n int, err error) {
@@ -30,23 +34,48 @@ func (r *follower) Read(p []byte) (n int, err error) {
 	case state.available > r.offset:
 		n, err = r.fill.file.ReadAt(p[:min(int64(len(p)), state.available-r.offset)], r.offset)
 	default:
-		n, err = r.readDirect(p)
+		n, err = r.readDirect(p, state.available)
 	}
 	r.offset += int64(n)
 	return n, err
 }
 
-func (r *follower) readDirect(p []byte) (n int, err error) {
+// readDirect goes on after the bytes that the fill has stored. Like the fill, it holds the end back unless the digest is right.
+func (r *follower) readDirect(p []byte, stored int64) (n int, err error) {
+	defer func() {
+		if err != nil && r.ctx.Err() == nil {
+			r.upstream.blobFailed(key{r.upstream.repository, r.digest})
+		}
+	}()
 	if r.direct == nil {
-		r.direct, err = r.upstream.openBlob(r.ctx, r.digest, r.offset)
+		if err := r.openDirect(stored); err != nil {
+			return 0, err
+		}
 	}
-	if err == nil {
-		n, err = r.direct.Read(p)
+	n, err = r.direct.Read(p[:min(int64(len(p)), r.size-r.offset)])
+	r.sum.Write(p[:n])
+	if r.offset+int64(n) < r.size {
+		return n, err
 	}
-	if err != nil && r.ctx.Err() == nil {
-		r.upstream.blobFailed(key{r.upstream.repository, r.digest})
+	if err := checkDigest(r.sum, r.digest); err != nil {
+		return 0, err
 	}
-	return n, err
+	return n, nil
+}
+
+// openDirect also reads what comes before a requested range, since only the whole blob can be verified.
+func (r *follower) openDirect(stored int64) (err error) {
+	r.sum = sha256.New()
+	if stored > 0 {
+		if _, err := io.Copy(r.sum, io.NewSectionReader(r.fill.file, 0, stored)); err != nil {
+			return err
+		}
+	}
+	if r.direct, err = r.upstream.openBlob(r.ctx, r.digest, stored); err != nil {
+		return err
+	}
+	_, err = io.CopyN(r.sum, r.direct, r.offset-stored)
+	return err
 }
 
 func (r *follower) Seek(offset int64, whence int) (int64, error) {

@@ -74,6 +74,29 @@ func (s *store) manifest(k key) (manifest, error) {
 	return parseManifest(raw)
 }
 
+// sizeInManifests is the size that a stored manifest gives for a blob, or zero. It looks at the most recently used first.
+func (s *store) sizeInManifests(blob key) int64 {
+	const largestManifest = 64 << 10
+	files, _ := s.files()
+	for _, file := range slices.Backward(files) {
+		if file.repository != blob.repository || file.bytes > largestManifest {
+			continue
+		}
+		// Reading through the store would count as a use.
+		raw, _ := os.ReadFile(s.path(file.key))
+		m, err := parseManifest(raw)
+		if err != nil || m.digest() != file.name {
+			continue
+		}
+		for _, descriptor := range m.blobs() {
+			if descriptor.Digest.Hex == blob.name {
+				return descriptor.Size
+			}
+		}
+	}
+	return 0
+}
+
 // whole reports whether an image can be pulled with no upstream. Asking keeps its files from being dropped next.
 func (s *store) whole(k key) bool {
 	m, err := s.manifest(k)

@@ -144,26 +144,39 @@ func (s *store) remove(file storedFile) bool {
 	return os.Remove(s.path(file.key)) == nil
 }
 
+// room needs the lock. It lists the files, and says how many bytes they may take: the limit, or less on a disk that is nearly full.
+func (s *store) room() (files []storedFile, stored, room int64, err error) {
+	var disk syscall.Statfs_t
+	if err := syscall.Statfs(s.dir, &disk); err != nil {
+		return nil, 0, 0, err
+	}
+	block := uint64(disk.Bsize)
+	spare := min(maxSpare, int64(disk.Blocks*block/20))
+	files, stored = s.files()
+	return files, stored, min(s.limit, stored+int64(disk.Bavail*block)-spare) - s.reserved, nil
+}
+
+// evict needs the lock. It removes files, from the first on, until some bytes are freed.
+func (s *store) evict(files []storedFile, bytes int64) {
+	for i := 0; bytes > 0 && i < len(files); i++ {
+		if s.remove(files[i]) {
+			bytes -= files[i].bytes
+		}
+	}
+}
+
 // create makes room for a file. The caller passes the same size to finish.
 func (s *store) create(size int64) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var disk syscall.Statfs_t
-	if err := syscall.Statfs(s.dir, &disk); err != nil {
+	files, stored, room, err := s.room()
+	if err != nil {
 		return nil, err
 	}
-	block := uint64(disk.Bsize)
-	spare := min(maxSpare, int64(disk.Blocks*block/20))
-	files, stored := s.files()
-	room := min(s.limit, stored+int64(disk.Bavail*block)-spare) - s.reserved - size
-	if room < 0 {
+	if room < size {
 		return nil, errNoRoom
 	}
-	for i := 0; stored > room && i < len(files); i++ {
-		if s.remove(files[i]) {
-			stored -= files[i].bytes
-		}
-	}
+	s.evict(files, stored+size-room)
 	file, err := os.CreateTemp(s.dir, unfinishedPrefix)
 	if err == nil {
 		s.reserved += size

@@ -49,6 +49,18 @@ func (c *Cache) Prune(since time.Time) (freed int64) {
 	return freed
 }
 
+// Trim removes the least recently used files while the cache is over its limit, or others have nearly filled its disk.
+func (c *Cache) Trim() {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	files, stored, room, err := c.store.room()
+	if err != nil {
+		c.log.Warn("cannot tell how full the cache's disk is", "reason", err)
+		return
+	}
+	c.store.evict(files, stored-room)
+}
+
 func keyOf(image string) (key, error) {
 	reference, err := name.NewDigest(image)
 	if err != nil {

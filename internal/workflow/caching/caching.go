@@ -4,6 +4,7 @@ package caching
 import (
 	"context"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 
@@ -67,7 +68,11 @@ func join(ctx context.Context, s hostservice.Service, plan cluster.Plan, spec *c
 	for _, repository := range repositories {
 		cache.Mirrors[repository] = cache.Address + "/" + imagecache.PathOf(repository)
 	}
-	if _, err := client.Sync(ctx); err != nil {
+	listeners, err := s.HandOver(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	if err := listeners.Fault([]netip.AddrPort{service.CacheAddress(plan.Network.Gateway())}); err != nil {
 		return nil, err
 	}
 	cache.CA, err = client.Authority(ctx, plan.Network.Gateway())

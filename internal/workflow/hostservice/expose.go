@@ -36,7 +36,8 @@ func CheckAddress(ctx context.Context, h host.Host, address netip.Addr, clusters
 
 // Expose has the service listen for a cluster at an address, or nowhere if that is not valid. If it cannot, nothing changes.
 func (s Service) Expose(ctx context.Context, w *record.Writer, address netip.Addr) error {
-	if address.IsValid() {
+	// A service that has stopped still has the cluster in its table, so it is started to end an exposure too.
+	if address.IsValid() || w.State().Exposed.IsValid() && service.CanStart(ctx, s.Host) {
 		if _, err := s.Connect(ctx); err != nil {
 			return err
 		}
@@ -60,6 +61,9 @@ func (s Service) setExposed(ctx context.Context, w *record.Writer, address netip
 		return err
 	}
 	listeners, err := s.sync(ctx, false)
+	if err != nil && !errors.Is(err, service.ErrNotRunning) {
+		return err
+	}
 	if err := faultOf(service.NeedsOf(w.State()).Exposed, listeners, err); err != nil {
 		return fault.New("%w", err).Remedy("free that port, or give another address; `sudo ss -ltnp` on the libvirt host shows what listens. Ports 80 and 443 need root, or the service under systemd")
 	}
@@ -70,7 +74,8 @@ func (s Service) setExposed(ctx context.Context, w *record.Writer, address netip
 func (s Service) noteFirewall(ctx context.Context) {
 	command := "sudo ufw allow 80,443,6443/tcp"
 	if _, err := s.Host.Run(ctx, host.Command{Args: []string{"systemctl", "is-active", "firewalld"}}); err == nil {
-		command = "sudo firewall-cmd --add-port=80/tcp --add-port=443/tcp --add-port=6443/tcp"
+		const now = "sudo firewall-cmd --add-port=80/tcp --add-port=443/tcp --add-port=6443/tcp"
+		command = now + " && " + now + " --permanent"
 	} else if !strings.Contains(host.Text(ctx, s.Host, "/etc/ufw/ufw.conf"), "ENABLED=yes") {
 		return
 	}

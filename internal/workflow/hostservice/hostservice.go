@@ -4,7 +4,7 @@ package hostservice
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -18,26 +18,48 @@ import (
 // Service is the one of a host.
 type Service struct {
 	Host host.Host
+	// Records is nil for a libvirt that has none of the host's clusters.
+	Records record.Source
 	// Program is a virtshift with which to start it, where there is no systemd.
 	Program string
 	Events  cluster.Sink
 }
 
-// Connect starts the service if it can and must.
+// Connect starts the service if it can and must. The clusters may have changed while it was away, so it is then told of them.
 func (s Service) Connect(ctx context.Context) (service.Client, error) {
-	return service.Ensure(ctx, s.Host, s.Program, s.Events)
+	client, err := service.Connect(ctx, s.Host)
+	if err == nil && !client.IsReplaceable() {
+		return client, nil
+	}
+	client, err = service.Ensure(ctx, s.Host, s.Program, s.Events)
+	if err != nil {
+		return client, err
+	}
+	_, _ = s.HandOver(ctx, client) // A command that depends on the table hands it over again, and reports the failure.
+	return client, nil
 }
 
-// sync has the service read the records, and starts it first if asked to.
+// HandOver tells a service of every cluster that the host has now.
+func (s Service) HandOver(ctx context.Context, client service.Client) (service.Listeners, error) {
+	if s.Records == nil {
+		return client.Listeners(ctx)
+	}
+	return client.Sync(ctx, s.Records)
+}
+
+// sync is HandOver, and starts the service first if asked to.
 func (s Service) sync(ctx context.Context, start bool) (service.Listeners, error) {
-	client, err := service.Connect(ctx, s.Host)
-	if err != nil && start {
-		client, err = s.Connect(ctx)
+	var client service.Client
+	var err error
+	if start {
+		client, err = service.Ensure(ctx, s.Host, s.Program, s.Events)
+	} else {
+		client, err = service.Connect(ctx, s.Host)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return client.Sync(ctx)
+	return s.HandOver(ctx, client)
 }
 
 // Sync implements converge.Service. Only the balancer is worth failing for.
@@ -79,15 +101,34 @@ func warningsOf(needs service.Needs, listeners service.Listeners, err error) (wa
 	return warnings
 }
 
-// Inspect has a warning for each thing that a cluster needs of the service and does not get.
+// Inspect has a warning for each thing that a cluster needs of the service and does not get, and for an exposure that should have ended.
 func Inspect(ctx context.Context, h host.Host, state *record.State) (warnings []string, balancerDown bool) {
 	needs := service.NeedsOf(state)
-	if len(needs.All()) == 0 {
-		return nil, false
-	}
-	listeners, err := service.Look(ctx, h)
-	if errors.Is(err, service.ErrNotRunning) {
+	var listeners service.Listeners
+	client, err := service.Connect(ctx, h)
+	switch {
+	case err == nil:
+		listeners, err = client.Listeners(ctx)
+	case len(needs.All()) > 0:
 		err = service.Explain(ctx, h)
 	}
-	return warningsOf(needs, listeners, err), faultOf(needs.Balancer, listeners, err) != nil
+	warnings = warningsOf(needs, listeners, err)
+	if address := client.Exposes(state.UUID); address.IsValid() && !state.Exposed.IsValid() {
+		warnings = append(warnings, fmt.Sprintf("the cluster is still exposed at %s; `virtshift expose --remove` ends that", address))
+	}
+	if err := client.Fault(nil); err != nil && len(needs.All()) > 0 {
+		warnings = append(warnings, err.Error())
+	}
+	return warnings, faultOf(needs.Balancer, listeners, err) != nil
+}
+
+// Dependents names the clusters that need the service. If a record cannot be read, the error says so.
+func Dependents(ctx context.Context, records record.Source) (names []string, err error) {
+	states, err := record.LoadAll(ctx, records)
+	for _, state := range states {
+		if len(service.NeedsOf(state).All()) > 0 {
+			names = append(names, state.Plan.Name)
+		}
+	}
+	return names, err
 }

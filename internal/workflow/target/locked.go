@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/url"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/host"
@@ -64,7 +65,12 @@ func (c *Connection) Images(storagePath string, events cluster.Sink) image.Store
 
 // Service is the host's.
 func (c *Connection) Service(events cluster.Sink) hostservice.Service {
-	return hostservice.Service{Host: c.Host, Program: cmp.Or(c.Program, "virtshift"), Events: events}
+	service := hostservice.Service{Host: c.Host, Program: cmp.Or(c.Program, "virtshift"), Events: events}
+	// A user's session sees none of the system's networks, and would empty the service's table.
+	if uri, err := url.Parse(c.URI); err == nil && uri.Path != "/session" {
+		service.Records = c.Libvirt
+	}
+	return service
 }
 
 // LockName takes the lock of a name, whichever cluster has it, if any does. Closing the result closes c.
