@@ -30,7 +30,7 @@ func TestPackages(t *testing.T) {
 	h := newHost(t, sandbox.Options{})
 	dist, root := sandbox.TempDir(t), sandbox.TempDir(t)
 	h.Must(t, "make", "-C", "..", "dist", "DIST="+dist, "PLATFORMS=linux-"+runtime.GOARCH)
-	h.Sh(t, fmt.Sprintf("cd %s; sha256sum --check SHA256SUMS; dpkg --root=%s --install *.deb", dist, root))
+	h.Sh(t, fmt.Sprintf("cd %s; sha256sum --check SHA256SUMS; dpkg --root=%s --force-script-chrootless --install *.deb", dist, root))
 
 	for format, files := range map[string]string{"deb": h.Must(t, "dpkg", "--root="+root, "--listfiles", "virtshift"), "rpm": h.Sh(t, "rpm -qlp "+dist+"/*.rpm")} {
 		for _, name := range []string{"bin/virtshift", "man1/virtshift-up.1.gz", "completions/virtshift", "/_virtshift", "/virtshift.fish", "system/virtshift.service", "sysusers.d/virtshift.conf"} {
@@ -38,6 +38,9 @@ func TestPackages(t *testing.T) {
 				t.Errorf("the .%s lacks %s:\n%s", format, name, files)
 			}
 		}
+	}
+	for _, show := range []string{"dpkg-deb --info " + dist + "/*.deb postinst", "rpm -qp --scripts " + dist + "/*.rpm"} {
+		h.sh(show).expect(0, "systemctl try-restart virtshift.service")
 	}
 	program := root + "/usr/bin/virtshift"
 	file, err := elf.Open(program)
