@@ -160,7 +160,12 @@ func TestAClusterStartsFromAnExport(t *testing.T) {
 	t.Run("the install", func(t *testing.T) {
 		clustertest.New(t, clustertest.Options{Dir: source.Dir, Stage: cluster.StageStarted})
 		_, stopErr := provision.Stop(t.Context(), source, 0)
-		if _, err := provision.Export(t.Context(), source, file, provision.ExportOptions{}); errors.Join(stopErr, err) != nil {
+		_, refusal := provision.Export(t.Context(), source, file, provision.ExportOptions{})
+		if !errors.Is(refusal, provision.ErrPullSecret) || !errors.Is(refusal, cluster.ErrInvalid) {
+			t.Fatalf("an export with no consent gave %v", refusal)
+		}
+		_, err := provision.Export(t.Context(), source, file, provision.ExportOptions{WithPullSecret: true})
+		if errors.Join(stopErr, err) != nil {
 			t.Fatal(stopErr, err)
 		}
 	})

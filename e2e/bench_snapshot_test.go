@@ -89,7 +89,8 @@ func BenchmarkExport(b *testing.B) {
 			h.Sh(b, "mkdir -p /run/flat; mountpoint -q /run/flat || mount -t tmpfs tmpfs /run/flat; for disk in /var/lib/libvirt/images/demo-*/*.qcow2; do qemu-img convert -O qcow2 $disk /run/flat/disk; zstd -q -T0 --rm -c /run/flat/disk; done >"+out+"/baseline; rm -f /run/flat/disk; sync")
 		})
 		times.time("export", func() {
-			peakKiB = max(peakKiB, h.number(shell.Quote("/usr/bin/time", "-o", out+"/peak", "-f", "%M", program, "export", "demo", out+"/export")+" >&2; cat "+out+"/peak"))
+			export := shell.Quote(program, "export", "demo", out+"/export", "--with-pull-secret")
+			peakKiB = max(peakKiB, h.number(shell.Quote("/usr/bin/time", "-o", out+"/peak", "-f", "%M")+" "+export+" >&2; cat "+out+"/peak"))
 		})
 	}
 	times.report(b, [2]string{"export", "baseline"})

@@ -116,7 +116,7 @@ func (c upgradeLab) stopAndExport() {
 	c.must("stop", "--dir", c.dir, "--timeout", "0")
 	c.expectVersion(secondRelease, "")
 	parent := c.writeDir(nil)
-	c.must("export", parent+"/demo.vsx", "--dir", c.dir)
+	c.must("export", parent+"/demo.vsx", "--dir", c.dir, "--with-pull-secret")
 	c.must(downArgs(c.dir)...)
 	// The import is cut short before its API is up, so the version can come only from the export.
 	imported := labCluster{c.testHost, parent + "/demo"}

@@ -31,7 +31,7 @@ func TestALabClusterTravels(t *testing.T) {
 	other, _ := newStockHost(t, stock.Options{})
 	parent := other.writeDir(nil)
 	file := parent + "/demo.vsx"
-	if export := c.mustBeReady("export", file); strings.Contains(export.Stdout, "forced off") {
+	if export := c.mustBeReady("export", file, "--with-pull-secret"); strings.Contains(export.Stdout, "forced off") {
 		t.Fatal(export)
 	}
 	t.Log(other.Sh(t, "chown "+stock.User+" "+file+"; ls -l "+file))
@@ -77,14 +77,14 @@ func TestAnExportCarriesUEFIAndATPMAndRestartsTheNodes(t *testing.T) {
 	c.up()
 	program, err := binary()
 	h.check(err)
-	h.sh(shell.Quote(program, "export", "demo", "-")+" | true").expect(0, "started again")
+	h.sh(shell.Quote(program, "export", "demo", "-", "--with-pull-secret")+" | true").expect(0, "started again")
 	h.expectRunning("demo-bootstrap demo-master-0")
 	c.up()
 
 	h.must("stop", "demo")
 	const state = "cd /var/lib/libvirt; sha256sum <swtpm/$(virsh domuuid demo-master-0)/tpm2/tpm2-00.permall"
 	tpm, nvram, file := h.Sh(t, state), h.Sh(t, "cat /var/lib/libvirt/images/demo-*/master-0.nvram | sha256sum"), sandbox.TempDir(t)+"/demo.vsx"
-	h.must("export", "demo", file)
+	h.must("export", "demo", file, "--with-pull-secret")
 	h.must(downArgs(c.dir)...)
 	importing, resume := h.startHeld(nth(1, procNetworkStart), "import", file, "--dir", c.dir+"/imported")
 	got := h.Sh(t, "cd /var/lib/libvirt/images/demo-*; sha256sum <master-0.tpm; sha256sum <master-0.nvram")

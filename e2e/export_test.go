@@ -25,7 +25,8 @@ func exportedTinyCluster(t *testing.T) (source *testHost, file string, data bloc
 	source.diskIO("write -P 3 2M 64k")
 	source.must("stop", "demo", "--timeout", "0") // These guests ignore their power buttons.
 	file = sandbox.TempDir(t) + "/demo.vsx"
-	source.must("export", "demo", file).expect(0, "keys and its pull secret", "is stopped", "forced off may have lost images")
+	source.must("export", "demo", file, "--with-pull-secret").
+		expect(0, "keys and its pull secret", "is stopped", "forced off may have lost images")
 	return source, file, blocks{1, 3}
 }
 
@@ -35,7 +36,7 @@ func TestAForcedStopIsNeverSilent(t *testing.T) {
 	h := newHost(t, sandbox.Options{})
 	h.must(upArgs(h.tinyDir("demo", 1, 0))...)
 	out := sandbox.TempDir(t)
-	export := []string{"export", "demo", out + "/demo.vsx", "--stop-timeout"}
+	export := []string{"export", "demo", out + "/demo.vsx", "--with-pull-secret", "--stop-timeout"}
 	const loss = "forced off may have lost images, including those from `virtshift load`: "
 
 	h.run(append(export, "0")...).expect(2, "stop --timeout 0")
@@ -96,7 +97,7 @@ func TestExportAndImport(t *testing.T) {
 
 	t.Log("an import that is killed, and run again")
 	h.killAt(nth(3, procVolumeUpload), "import", file, "--dir", dir+"-killed")
-	h.run("start", "demo").expect(2, "half removed")
+	h.run("start", "demo").expect(2, "half imported")
 	h.must("import", file, "--dir", dir).expect(0, "keys and its pull secret")
 	h.expectRunning("demo-bootstrap demo-master-0 demo-worker-0")
 	h.expectBlocks(data)
@@ -110,7 +111,7 @@ func TestExportAndImport(t *testing.T) {
 	h.must("stop", "demo", "--timeout", "0")
 	h.must(upArgs(dir)...)
 	h.must("stop", "demo", "--timeout", "0")
-	h.released().run("down", "demo", "--yes").expect(1, "format version 2")
+	h.released().run("down", "demo", "--yes").expect(1, "format version 3")
 
 	t.Log("from one remote host to another, on a pipe")
 	source.must("down", "demo", "--yes")
@@ -119,7 +120,7 @@ func TestExportAndImport(t *testing.T) {
 	pipe := sandbox.TempDir(t) + "/pipe"
 	h.Must(t, "mkfifo", pipe)
 	exporter := from.how
-	exporter.Args = []string{"sh", "-c", shell.Quote(program, "export", "demo", "-") + " >" + pipe}
+	exporter.Args = []string{"sh", "-c", shell.Quote(program, "export", "demo", "-", "--with-pull-secret") + " >" + pipe}
 	exporting, err := h.Start(exporter)
 	h.check(err)
 	to.sh(shell.Quote(program, "import", "-", "--dir", parent+"/piped") + " <" + pipe).expect(0)

@@ -58,11 +58,11 @@ func lifeOfTinyGuests(h *testHost, dir string, between func()) {
 	if files, _ := h.masterLayers(); files != 1 {
 		h.t.Fatalf("%d layers are left with no snapshot", files)
 	}
-	h.must("export", dir+"/demo.vsx", "--dir", dir)
+	h.must("export", dir+"/demo.vsx", "--dir", dir, "--with-pull-secret")
 	h.must(downArgs(dir)...)
 	file := dir + "/demo.vsx"
 	dir += "/imported"
-	step(two, "import", file)
+	step(two, "import", file, "--register-domain")
 	h.must("diagnose", "--dir", dir)
 	between()
 	h.must(downArgs(dir)...)

@@ -73,7 +73,7 @@ func TestCommandsFollowAnUpgradeThatNobodyWaitsFor(t *testing.T) {
 	c.expectVersion(secondRelease, "")
 	api.Stop()
 	parent := h.writeDir(nil)
-	h.must("export", "demo", parent+"/demo.vsx")
+	h.must("export", "demo", parent+"/demo.vsx", "--with-pull-secret")
 	h.must(downArgs(c.dir)...)
 	h.Sh(t, "ip address delete 192.168.126.11/32 dev lo")
 	imported := labCluster{h, parent + "/demo"}

@@ -30,7 +30,7 @@ func TestASingleNodeOfAnEarlierReleaseKeepsItsDisk(t *testing.T) {
 
 	parent := sandbox.TempDir(t)
 	h.must("stop", "demo", "--timeout", "0")
-	h.must("export", "demo", parent+"/demo.vsx")
+	h.must("export", "demo", parent+"/demo.vsx", "--with-pull-secret")
 	h.must(downArgs(dir)...)
 	h.must("import", parent+"/demo.vsx", "--dir", parent+"/imported")
 	h.must("stop", "demo", "--timeout", "0")

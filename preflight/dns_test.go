@@ -24,6 +24,8 @@ func TestHostDNS(t *testing.T) {
 	setUp := file("/etc/dnsmasq.d/virtshift-demo.conf", dropIn)
 	testFaults(t, []breakage{
 		{name: "systemd-resolved by NSS alone", on: "fedora", cause: all(registers, file("/etc/resolv.conf", "nameserver 192.168.1.1")), id: id, want: Pass, says: "libvirt routes"},
+		{name: "an imported domain that libvirt does not route", on: "fedora", id: id, want: Warn, fix: "append to /etc/hosts",
+			cause: all(registers, func(s *scene) { s.libvirt.domainUnregistered = true })},
 		{name: "no hook under SELinux", on: "fedora", cause: healthy, id: id, want: Warn, fix: "append to /etc/hosts"},
 		{name: "no hook under a permissive SELinux", on: "fedora", cause: file("/sys/fs/selinux/enforce", "0"), id: id, want: Warn, fix: "append to /etc/hosts"},
 		{name: "a hook for virtnetworkd", on: "fedora", cause: file("/sys/fs/selinux/enforce", ""), id: id, want: Warn, fix: "run kill -HUP 812"},

@@ -52,7 +52,7 @@ func (e *checker) resolution(ctx context.Context) Result {
 	if number, line := e.staleHostsLine(ctx); number > 0 {
 		return fail("line %d of /etc/hosts is not where the cluster is: %s", number, line).remedy("sudo sed -i %dd /etc/hosts", number)
 	}
-	resolver := hostdns.Find(ctx, e.Host, e.Plan, e.known().version.RegistersDomains())
+	resolver := hostdns.Find(ctx, e.Host, e.Plan, e.known().version.RegistersDomains() && !e.known().domainUnregistered)
 	setup, state := resolver.Setup, resolver.State(ctx, e.Host)
 	switch stopped := !e.known().networkRuns(); {
 	case state == hostdns.Outdated:

@@ -37,6 +37,8 @@ type inventory struct {
 	otherDir string
 	// booted says that a node of this cluster has read its Ignition config.
 	booted bool
+	// domainUnregistered says that libvirt is not to route the domain of this cluster, which was imported.
+	domainUnregistered bool
 	// filterErr is why libvirt's nwfilter driver did not answer.
 	filterErr error
 }
@@ -120,6 +122,7 @@ func (inv *inventory) readNetworks(ctx context.Context, in Input) (own *record.S
 		found := describeNetwork(definition, active)
 		if stored, err := record.Decode(definition); err == nil && n.Name == in.Plan.Network.Name {
 			own, found.ours, inv.booted = stored, true, stored.Booted()
+			inv.domainUnregistered = stored.DomainUnregistered
 			if stored.Dir != in.Dir {
 				inv.otherDir = stored.Dir
 			}

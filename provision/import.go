@@ -18,6 +18,10 @@ type ImportOptions struct {
 	Stdin io.Reader
 	// StoragePath is where the cluster's pool goes on the host. Empty means cluster.DefaultStoragePath.
 	StoragePath string
+	// PullSecretFile, if set, holds the pull secret that the cluster gets in place of the exporter's.
+	PullSecretFile string
+	// RegisterDomain lets libvirt route the cluster's domain, which the file chooses, in the host's systemd-resolved.
+	RegisterDomain bool
 	// Skip lists preflight checks to leave out.
 	Skip []string
 	// Timeout bounds the whole call. Zero means DefaultTimeout.
@@ -26,10 +30,11 @@ type ImportOptions struct {
 
 // Import makes the cluster in a file from Export, with its name and addresses, and fills the
 // directory, in which it replaces nothing. It waits for the stage that the cluster's Up asked for.
-// A file or host that it refuses is left with nothing made.
+// A file or host that it refuses is left with nothing made. The same call again finishes an import that was interrupted.
 func Import(ctx context.Context, options Options, path string, in ImportOptions) (Outcome, error) {
 	return withTimeout(ctx, in.Timeout, func(ctx context.Context) (Outcome, error) {
-		if err := cluster.ValidateCheckIDs(in.Skip); err != nil {
+		to, err := destinationOf(options, in)
+		if err != nil {
 			return Outcome{}, err
 		}
 		return withExport(ctx, path, in.Stdin, func(file *transfer.File) (Outcome, error) {
@@ -48,13 +53,31 @@ func Import(ctx context.Context, options Options, path string, in ImportOptions)
 			}
 			defer l.Record.Close()
 			ctx := l.Record.Context()
-			if err := file.Import(ctx, l, transfer.Destination{Dir: options.dir(), StoragePath: in.StoragePath, Skip: in.Skip}); err != nil {
+			if err := file.Import(ctx, l, to); err != nil {
 				return Outcome{}, err
 			}
 			l.Events.Progressf(cluster.StepNote, "import", "", "the export %s, and guard %s as well", transfer.Secrets, l.Files.Dir)
-			return resume(ctx, l, l.Record.State().Stage)
+			if err := transfer.StartNodes(ctx, l); err != nil {
+				return explain(l.View(), err)
+			}
+			if state := l.Record.State(); state.PullSecretPending && state.Stage != cluster.StageCluster {
+				l.Events.Progressf(cluster.StepNote, "import", "",
+					"the cluster gets its new pull secret once `virtshift wait` or `up` reaches its API")
+			}
+			return watchAfterStart(ctx, l, l.Record.State().Stage)
 		})
 	})
+}
+
+func destinationOf(options Options, in ImportOptions) (to transfer.Destination, err error) {
+	if err := cluster.ValidateCheckIDs(in.Skip); err != nil {
+		return to, err
+	}
+	to = transfer.Destination{Dir: options.dir(), StoragePath: in.StoragePath, Skip: in.Skip, RegisterDomain: in.RegisterDomain}
+	if in.PullSecretFile != "" {
+		to.PullSecret, err = transfer.ReadPullSecret(in.PullSecretFile)
+	}
+	return to, err
 }
 
 // ExportedName is the name of the cluster in a file from Export.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -86,5 +87,20 @@ func (s Store) Remove(r Release) (removed bool, err error) {
 	if locked, err := lock.TryLock(); !locked {
 		return false, err
 	}
-	return true, errors.Join(os.RemoveAll(s.folder(r)), lock.Unlock())
+	return true, errors.Join(removeFetched(s.folder(r)), lock.Unlock())
+}
+
+// removeFetched deletes what Fetch makes. The folder is on the user's PATH, so it may also hold programs of the user's, and then stays.
+func removeFetched(folder string) (failures error) {
+	names := []string{"kubectl"}
+	for _, t := range []tool{installer, fipsInstaller, oc} {
+		names = append(names, t.file, t.file+".part")
+	}
+	for _, name := range append(names, descriptionFile) {
+		if err := os.Remove(filepath.Join(folder, name)); !errors.Is(err, fs.ErrNotExist) {
+			failures = errors.Join(failures, err)
+		}
+	}
+	_ = os.Remove(folder) // This fails unless the folder is empty.
+	return failures
 }

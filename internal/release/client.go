@@ -20,11 +20,7 @@ func (s Store) FetchOC(ctx context.Context, version, image string) (string, erro
 		return s.OC(entries[i].Release), nil
 	}
 	var failures []error
-	for _, name := range []string{version, image} {
-		wanted, err := selector.Parse(name)
-		if err != nil || wanted.Version == "" && wanted.Image == "" {
-			continue
-		}
+	for _, wanted := range exactSelectors(version, image) {
 		path, err := s.lookUpAndFetchOC(ctx, wanted)
 		if err == nil {
 			return path, nil
@@ -35,6 +31,17 @@ func (s Store) FetchOC(ctx context.Context, version, image string) (string, erro
 		return "", errors.New("the cluster names neither a published version nor a release image")
 	}
 	return "", errors.Join(failures...)
+}
+
+// exactSelectors never takes the version for an image, so a caller that gives no image gets only a published program.
+func exactSelectors(version, image string) (selectors []selector.Selector) {
+	if wanted, err := selector.Parse(version); err == nil && wanted.Version != "" {
+		selectors = append(selectors, wanted)
+	}
+	if wanted, err := selector.Parse(image); err == nil && wanted.Image != "" {
+		selectors = append(selectors, wanted)
+	}
+	return selectors
 }
 
 func (s Store) lookUpAndFetchOC(ctx context.Context, wanted selector.Selector) (string, error) {

@@ -3,6 +3,7 @@ package release
 import (
 	"bytes"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -33,5 +34,21 @@ func TestFetchOCRefusesWhatIsNoExactRelease(t *testing.T) {
 		if path, err := s.FetchOC(t.Context(), version, ""); err == nil {
 			t.Errorf("version %q gave %s", version, path)
 		}
+	}
+}
+
+func TestRemovingAReleaseLeavesTheUsersPlugin(t *testing.T) {
+	s := newSite(t)
+	s.publish(v4, "4.19.2")
+	path, err := s.FetchOC(t.Context(), "4.19.2", "")
+	if err == nil {
+		err = os.WriteFile(path+"-mirror", nil, 0o700)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = s.Remove(s.List()[0].Release)
+	if left, _ := os.ReadDir(filepath.Dir(path)); err != nil || len(left) != 1 || left[0].Name() != "oc-mirror" {
+		t.Errorf("left %v, with the error %v", left, err)
 	}
 }

@@ -68,6 +68,15 @@ func (p *Pool) saveTPM(ctx context.Context, rec *record.State, node cluster.Node
 	return errors.Join(p.copyFile(ctx, hypervisor.Volume{Pool: view.Name, Name: tpmFile}, rec.Pool(), volume), p.libvirt.StopPool(ctx, view))
 }
 
+// ResetTPM deletes the state of a stopped node's TPM, so that swtpm makes a new TPM at the next start.
+func ResetTPM(ctx context.Context, libvirt Storage, rec *record.State, node cluster.Node) error {
+	view, dir := tpmPool(rec, node.Name)
+	if _, err := libvirt.ViewDirectory(ctx, view, dir); err != nil {
+		return err
+	}
+	return errors.Join(libvirt.DeleteVolume(ctx, hypervisor.Volume{Pool: view.Name, Name: tpmFile}), libvirt.StopPool(ctx, view))
+}
+
 // loadTPM leaves it to libvirt to give the file its owner and label, as it does at each start.
 func (p *Pool) loadTPM(ctx context.Context, rec *record.State, node cluster.Node, volume string) error {
 	view, dir := tpmPool(rec, node.Name)

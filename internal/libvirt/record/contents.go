@@ -19,6 +19,8 @@ type Contents struct {
 	Paused time.Duration
 	// Stale says that pauses have left pods with credentials that they will not renew in time. The next wait restarts those pods.
 	Stale bool
+	// PullSecretPending says that the cluster still has its exporter's pull secret. The next wait for the API gives it the directory's.
+	PullSecretPending bool
 	// ConfiguredWorkers is the count in the files that up last applied, from which a scale may differ.
 	// It is set only in a copy from CopyContents, since a State has that count in its Config.
 	ConfiguredWorkers *int

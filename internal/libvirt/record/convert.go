@@ -28,6 +28,7 @@ func store(r *State) storedState {
 			config.MachineNetwork, config.Bridge, each(config.DNSMasqOptions, storeOption), config.StoragePath, config.Image, config.Release,
 		},
 		InstalledWorkers: r.InstalledWorkers, WorkersDeferred: r.WorkersDeferred, Removing: r.Removing,
+		Importing: r.Importing, DomainUnregistered: r.DomainUnregistered, StoppedForExport: r.StoppedForExport,
 		Snapshots: each(r.Snapshots, storeSnapshot), Layers: r.Layers, Saving: r.Saving, Restoring: r.Restoring, Merging: r.Merging,
 		DisksOnly: r.DisksOnly,
 	}
@@ -56,6 +57,7 @@ func (s storedState) load() *State {
 			config.MachineNetwork, config.Bridge, each(config.DNSMasqOptions, storedOption.load), config.StoragePath, config.Image, config.Release,
 		},
 		InstalledWorkers: s.InstalledWorkers, WorkersDeferred: s.WorkersDeferred, Removing: s.Removing,
+		Importing: s.Importing, DomainUnregistered: s.DomainUnregistered, StoppedForExport: s.StoppedForExport,
 		Snapshots: each(s.Snapshots, storedSnapshot.load), Layers: s.Layers, Saving: s.Saving, Restoring: s.Restoring, Merging: s.Merging,
 		DisksOnly: s.DisksOnly,
 	}
@@ -73,6 +75,7 @@ func storeContents(c Contents) storedContents {
 		Paused:            c.Paused,
 		Stale:             c.Stale,
 		ConfiguredWorkers: c.ConfiguredWorkers,
+		PullSecretPending: c.PullSecretPending,
 	}
 }
 
@@ -84,6 +87,7 @@ func (c storedContents) contents(certificatesExpire time.Time) Contents {
 		Paused:             c.Paused,
 		Stale:              c.Stale,
 		ConfiguredWorkers:  c.ConfiguredWorkers,
+		PullSecretPending:  c.PullSecretPending,
 	}
 }
 

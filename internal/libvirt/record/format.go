@@ -17,7 +17,7 @@ import (
 
 const (
 	// newestFormat is the last that this release reads. testdata has a sample of each.
-	newestFormat = 2
+	newestFormat = 3
 	namespace    = "https://github.com/virtshift/virtshift"
 )
 

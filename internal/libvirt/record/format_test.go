@@ -77,7 +77,7 @@ func expectRewrittenWhole(t *testing.T, network *libvirtxml.Network) {
 
 func TestRefusals(t *testing.T) {
 	for want, replacement := range map[string][]string{
-		"format version 3 and this release reads up to 2": {`version="1"`, `version="3"`},
+		"format version 4 and this release reads up to 3": {`version="1"`, `version="4"`},
 		"is damaged":                {`"stage":`, `"stage"`},
 		"names no subnet":           {`"cidr"`, `"range"`},
 		"though it is a copy":       {"<uuid>4", "<uuid>5"},

@@ -79,6 +79,13 @@ type State struct {
 	WorkersDeferred bool
 	// Removing says that down has begun, so what is left cannot be built upon.
 	Removing bool
+	// Importing identifies the import that made the cluster, until the cluster first reaches its Stage.
+	// Removing is set too until the disks are whole.
+	Importing string
+	// DomainUnregistered keeps libvirt from routing the domain in the host's resolver, since an imported file chose the domain.
+	DomainUnregistered bool
+	// StoppedForExport says that an export has stopped the running nodes, and has not started them again.
+	StoppedForExport bool
 
 	Snapshots []Snapshot
 	// Layers maps each overlay that a snapshot added to the volume beneath it.

@@ -55,6 +55,11 @@ type storedState struct {
 	Resized     []storedNode `json:"resized,omitempty" format:"2"`
 	Merging     bool         `json:"merging,omitempty" format:"2"`
 	ImageVolume string       `json:"imageVolume,omitempty" format:"2"`
+	// Without these, the user finishes an interrupted import or export with start.
+	Importing        string `json:"importing,omitempty" format:"1"`
+	StoppedForExport bool   `json:"stoppedForExport,omitempty" format:"1"`
+	// A release that loses this would hand the domain to the cluster.
+	DomainUnregistered bool `json:"domainUnregistered,omitempty" format:"3"`
 	// A release that loses this finishes the restore with the memory, or goes back.
 	DisksOnly bool `json:"disksOnly,omitempty" format:"1"`
 }
@@ -66,6 +71,8 @@ type storedContents struct {
 	ConfigDigest string        `json:"configDigest,omitempty" format:"1"`
 	Paused       time.Duration `json:"paused,omitempty" format:"1"`
 	Stale        bool          `json:"stale,omitempty" format:"1"`
+	// A release that loses this would leave the exporter's login in use.
+	PullSecretPending bool `json:"pullSecretPending,omitempty" format:"3"`
 	// Without this, the count is estimated.
 	ConfiguredWorkers *int `json:"configuredWorkers,omitempty" format:"1"`
 }

@@ -52,5 +52,9 @@ func fetchOC(ctx context.Context, c *target.Cluster, running record.Release, eve
 	if err != nil {
 		return "", err
 	}
+	// Whoever made the export decides what an imported cluster reports, and must not choose a program that runs here.
+	if c.State.ImageVolume != "" {
+		running.Image = ""
+	}
 	return store.FetchOC(ctx, running.Version, running.Image)
 }

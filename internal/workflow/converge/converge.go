@@ -127,7 +127,7 @@ func Destroy(ctx context.Context, c Cluster) (kept []string, err error) {
 	err = RetryOnReconnect(ctx, c, func() error {
 		// A full disk may refuse the record, and that is just when people need down.
 		err := c.Record.Update(ctx, func(state *record.State) error {
-			state.Removing = true
+			state.Removing, state.Importing = true, ""
 			return nil
 		})
 		if isFinal(ctx, err) {

@@ -46,10 +46,7 @@ func (n *network) ensure(ctx context.Context) error {
 	}
 	started, err := clusternet.Sync(ctx, n.Libvirt, clusternet.Wanted{
 		Network: state.Network(), Edit: n.Record.EditNetwork, Plan: plan, Departed: state.PendingRemoval,
-		Register: func() bool {
-			version, err := n.Libvirt.Version(ctx)
-			return err == nil && version.RegistersDomains() && hostdns.UsesResolved(ctx, n.Host)
-		},
+		Register: func() bool { return n.registersDomain(ctx, state) },
 	})
 	if err != nil {
 		return err
@@ -103,6 +100,15 @@ func (n *network) plugIn(ctx context.Context, state *record.State, justStarted b
 	}
 	n.Events.Progressf(cluster.StepNote, "network", "", "plugged %s into bridge %s again", record.NodeNames(loose), bridge)
 	return err
+}
+
+// registersDomain reports whether libvirt should route the cluster's domain in the host's resolver.
+func (n *network) registersDomain(ctx context.Context, state *record.State) bool {
+	if state.DomainUnregistered {
+		return false
+	}
+	version, err := n.Libvirt.Version(ctx)
+	return err == nil && version.RegistersDomains() && hostdns.UsesResolved(ctx, n.Host)
 }
 
 // remove keeps the network's definition, which holds the record.

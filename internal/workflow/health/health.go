@@ -80,12 +80,18 @@ func Inspect(ctx context.Context, libvirt Libvirt, h host.Host, state *record.St
 func (r Report) Warnings(state *record.State, expiry time.Time) []string {
 	warnings := []string{}
 	switch {
+	case state.Removing && state.Importing != "":
+		warnings = append(warnings, "the import has not finished; if it is no longer running, run the same `virtshift import` again")
 	case state.Removing:
 		warnings = append(warnings, fmt.Sprintf("down has not finished; run `virtshift down %s`", state.Plan.Name))
 	case state.Restoring != "":
 		warnings = append(warnings, fmt.Sprintf("the restore of snapshot %s has not finished; `virtshift start` finishes it", state.Restoring))
 	case state.Saving != "":
 		warnings = append(warnings, fmt.Sprintf("the save of snapshot %s has not finished; `virtshift start` gives it up and resumes the nodes", state.Saving))
+	}
+	if state.StoppedForExport {
+		warnings = append(warnings,
+			"an export has stopped the nodes and has not finished; if it is no longer running, run `virtshift start`")
 	}
 	if len(r.Unplugged) > 0 {
 		warnings = append(warnings, fmt.Sprintf("bridge %s has no link to %s; `virtshift start` mends that, and restarts no node", state.Plan.Network.Bridge, record.NodeNames(r.Unplugged)))

@@ -61,6 +61,10 @@ func (m Members) withFreshPointer(ctx context.Context, state *record.State) *ign
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
+	// A new worker gets its pull secret from the cluster. If this fails, the next wait gives the secret to every node.
+	if state.PullSecretPending {
+		_ = SetPullSecret(ctx, client, m.Files.Assets.PullSecret())
+	}
 	// The "managed" secret is newer, but may be in a spec too new for the boot image.
 	secret, err := kube.Secrets.In("openshift-machine-api").Get(ctx, client, "worker-user-data")
 	var fresh *ignition.Assets

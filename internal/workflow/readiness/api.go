@@ -78,7 +78,14 @@ func (w waiter) withAPI(ctx context.Context, state *record.State, more func(cont
 	if !state.Bootstrapped() {
 		grace = kube.ForbiddenGraceInBootstrap
 	}
-	return api.Client.WhilePermitted(ctx, grace, func(ctx context.Context) error { return whileApproving(ctx, api, more) })
+	return api.Client.WhilePermitted(ctx, grace, func(ctx context.Context) error {
+		return whileApproving(ctx, api, func(ctx context.Context, api watch.API) error {
+			if err := w.givePullSecret(ctx, api, state); err != nil {
+				return err
+			}
+			return more(ctx, api)
+		})
+	})
 }
 
 func whileApproving(ctx context.Context, api watch.API, more func(context.Context, watch.API) error) error {

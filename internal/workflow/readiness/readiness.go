@@ -114,6 +114,9 @@ func (w waiter) recordStage(ctx context.Context, result Result) error {
 			if !state.Reached.AtLeast(w.stage) {
 				state.Reached = w.stage
 			}
+			if w.stage.AtLeast(state.Stage) {
+				state.Importing = ""
+			}
 			if w.stage == cluster.StageCluster {
 				state.Running, state.ConsoleURL = runningRelease(result.Version, state.Running), result.ConsoleURL
 				if state.Stale {

@@ -31,6 +31,8 @@ const (
 func Check(state *record.State, purpose Purpose) error {
 	switch name := state.Plan.Name; {
 	case purpose == Install:
+	case state.Removing && state.Importing != "":
+		return fault.Invalid("cluster %s is half imported", name).Remedy("run the same `virtshift import` again, or `virtshift down %s`", name)
 	case state.Removing:
 		return fault.Invalid("cluster %s is half removed", name).Remedy("run `virtshift down %s` to finish", name)
 	case !state.Booted():
@@ -54,6 +56,12 @@ func Settle(ctx context.Context, c converge.Cluster, purpose Purpose) error {
 	if state.Removing {
 		return StartAfresh(ctx, c)
 	}
+	// Any other command decides for itself whether the nodes run. The next export starts them again.
+	if state.StoppedForExport && purpose != Save {
+		if err := SetStoppedForExport(ctx, c, false); err != nil {
+			return err
+		}
+	}
 	if err := snapshot.AbandonSave(ctx, c); err != nil {
 		return err
 	}
@@ -67,6 +75,14 @@ func Settle(ctx context.Context, c converge.Cluster, purpose Purpose) error {
 	}
 	c.Events.Progressf(cluster.StepNote, "snapshot", "", "finishing the interrupted restore of %s", state.Restoring)
 	return snapshot.Restore(ctx, c, state.Restoring, state.DisksOnly)
+}
+
+// SetStoppedForExport stores whether an export owes the nodes a start, so that a kill does not leave them off unnoticed.
+func SetStoppedForExport(ctx context.Context, c converge.Cluster, stopped bool) error {
+	return c.Record.Update(ctx, func(state *record.State) error {
+		state.StoppedForExport = stopped
+		return nil
+	})
 }
 
 // StartAfresh removes a cluster that holds nothing worth keeping.

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/virtshift/virtshift/internal/base/selector"
 	"github.com/virtshift/virtshift/internal/guest/kube"
 	"github.com/virtshift/virtshift/internal/workflow/project"
 )
@@ -50,6 +51,9 @@ func checkConfined(p *project.Project) error {
 	outside := func(path string) bool { return filepath.Dir(path) != filepath.Join(p.Dir, "apply") }
 	if p.Spec.Image.Source != "" || p.Spec.Installer != "openshift-install" || p.Spec.ReleaseMirror != "" || len(p.Spec.SkipChecks) > 0 || slices.ContainsFunc(p.Spec.Addons.Apply, outside) {
 		return fmt.Errorf("its %s names a file of this host, or sets releaseMirror or skipChecks", project.SettingsFile)
+	}
+	if wanted, _ := selector.Parse(p.Spec.Release); wanted.Image != "" {
+		return fmt.Errorf("its %s names a release image", project.SettingsFile)
 	}
 	return checkAnswersOnly(p)
 }

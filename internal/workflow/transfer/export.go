@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/image"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
+	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/workflow/project"
 	"github.com/virtshift/virtshift/internal/workflow/snapshot"
 	"github.com/virtshift/virtshift/internal/workflow/target"
@@ -27,7 +29,8 @@ const Secrets = "holds the cluster's keys and its pull secret; give it only to t
 // Export is a cluster that can be written out once it is stopped.
 type Export struct {
 	*target.Locked
-	files files
+	project *project.Project
+	files   files
 }
 
 // Prepare proves, with the nodes as they are, that the cluster can be exported and imported.
@@ -57,14 +60,23 @@ func Prepare(ctx context.Context, l *target.Locked, force bool) (*Export, error)
 		return nil, fault.Invalid("an import would refuse cluster %s: %w", state.Plan.Name, err).Remedy("mend that in %s", p.Dir)
 	}
 	collected, err := collectFiles(p)
-	return &Export{l, collected}, err
+	return &Export{l, p, collected}, err
 }
 
 // member is a volume, with its name in the archive.
 type member struct {
 	name   string
 	volume hypervisor.Volume
-	length int64
+	// allocated is less than length if the file has holes.
+	length, allocated int64
+}
+
+func totals(members []member) (length, allocated int64) {
+	for _, member := range members {
+		length += member.length
+		allocated += member.allocated
+	}
+	return length, allocated
 }
 
 // Write streams the stopped cluster.
@@ -78,9 +90,8 @@ func (e *Export) Write(ctx context.Context, to io.Writer) error {
 	if m.NVRAMTemplate, err = machine.NVRAMTemplate(ctx, e.Libvirt, state, state.Plan.Nodes[0]); err != nil {
 		return err
 	}
-	for _, member := range members {
-		m.VolumeBytes += member.length
-	}
+	m.VolumeBytes, m.AllocatedBytes = totals(members)
+	m.Created = time.Now().UTC()
 	archive, err := newArchiveWriter(to)
 	if err != nil {
 		return err
@@ -128,19 +139,12 @@ func writeHead(archive *archiveWriter, m manifest, f files) error {
 	return archive.endSection(filesSums)
 }
 
-// members has the base image once, which flattened disks would each repeat.
+// members copies the stopped nodes' TPMs into the pool, and lists every volume to write.
 func (e *Export) members(ctx context.Context) ([]member, error) {
 	state := *e.Record.State()
 	pool, err := machine.OpenPool(ctx, e.Libvirt, &state)
 	if err != nil {
 		return nil, err
-	}
-	members := []member{{name: volumesPrefix + imageRole, volume: state.Volume(state.ImageVolume)}}
-	if state.ImageVolume == "" {
-		members[0].volume = hypervisor.Volume{Pool: image.Pool.Name, Name: path.Base(state.BaseImage)}
-		if err := e.Libvirt.StartPool(ctx, image.Pool); err != nil {
-			return nil, err
-		}
 	}
 	state.Machines = maps.Clone(state.Machines)
 	for _, node := range state.Plan.Nodes {
@@ -151,11 +155,30 @@ func (e *Export) members(ctx context.Context) ([]member, error) {
 			state.SetStorage(node.Name, storage)
 		}
 	}
-	for _, part := range machine.Parts(&state) {
+	return e.measure(ctx, &state)
+}
+
+// measure lists a cluster's volumes with their sizes. It has the base image once, which flattened disks would each repeat.
+func (e *Export) measure(ctx context.Context, state *record.State) ([]member, error) {
+	_, err := machine.OpenPool(ctx, e.Libvirt, state)
+	if err != nil {
+		return nil, err
+	}
+	members := []member{{name: volumesPrefix + imageRole, volume: state.Volume(state.ImageVolume)}}
+	if state.ImageVolume == "" {
+		members[0].volume = hypervisor.Volume{Pool: image.Pool.Name, Name: path.Base(state.BaseImage)}
+		if err := e.Libvirt.StartPool(ctx, image.Pool); err != nil {
+			return nil, err
+		}
+	}
+	for _, part := range machine.Parts(state) {
 		members = append(members, member{name: volumesPrefix + part.Role, volume: state.Volume(part.Volume)})
 	}
 	for i := range members {
 		if members[i].length, err = e.Libvirt.VolumeLength(ctx, members[i].volume); err != nil {
+			return nil, err
+		}
+		if members[i].allocated, err = e.Libvirt.VolumeAllocation(ctx, members[i].volume); err != nil {
 			return nil, err
 		}
 	}

@@ -12,6 +12,8 @@ type File struct {
 	archive  *archiveReader
 	manifest manifest
 	files    files
+	// sums are the checksums of the first section.
+	sums []byte
 }
 
 // Open reads r as far as the volumes. source names it in messages. The caller closes the result.
@@ -53,6 +55,7 @@ func (f *File) readHead() error {
 		case err != nil:
 			return err
 		case member == filesSums:
+			f.sums = f.archive.sums
 			return f.archive.verify()
 		case !isFile || !isCarried(name) || f.files[name] != nil:
 			return f.archive.damaged("%.100q is no file of a cluster directory", member)

@@ -69,6 +69,7 @@ func TestFormat1Opens(t *testing.T) {
 
 func TestAnExportCannotReachOutsideItsDirectoryAndPool(t *testing.T) {
 	withOption := strings.Replace(sampleConfig, "{", "{platform: {libvirt: {network: {dnsmasqOptions: [{name: dhcp-script, value: /bin/true}]}}}, ", 1)
+	withNewline := strings.Replace(withOption, "dhcp-script, value: /bin/true", `address, value: "/a/\ndhcp-script=/bin/true"`, 1)
 	for _, c := range []struct{ file, content, want string }{
 		{"../escaped", "", "no file of a cluster directory"},
 		{"assets/../../escaped", "", "no file of a cluster directory"},
@@ -80,6 +81,7 @@ func TestAnExportCannotReachOutsideItsDirectoryAndPool(t *testing.T) {
 		{"virtshift.yaml", "skipChecks: [subnet]\n", "skipChecks"},
 		{"virtshift.yaml", "storagePath: /etc\n", "storagePath"},
 		{"install-config.yaml", withOption, "dhcp-script"},
+		{"install-config.yaml", withNewline, "value"},
 		{"auth/kubeconfig", "users: [{name: admin, user: {exec: {command: /bin/true}}}]", "names a file or a program"},
 		{"auth/kubeconfig", "users: [{name: admin, user: {tokenFile: /etc/hostname}}]", "names a file or a program"},
 	} {

@@ -11,10 +11,12 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/ignition"
 	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/base/userfile"
 	"github.com/virtshift/virtshift/internal/guest/addons"
@@ -50,7 +52,7 @@ func collectFiles(p *project.Project) (files, error) {
 			return fault.Invalid("%s is a link", filepath.Join(p.Dir, name)).Remedy("put the directory itself there")
 		case top && entry.IsDir() && (name == "apply" || !isCarried(name+"/file")):
 			return fs.SkipDir
-		case entry.IsDir() || !isCarried(name):
+		case entry.IsDir() || !isCarried(name) || isForeignAsset(p, name):
 			return nil
 		}
 		return add(name, filepath.Join(p.Dir, name))
@@ -76,6 +78,12 @@ func collectFiles(p *project.Project) (files, error) {
 	return collected, err
 }
 
+// isForeignAsset reports whether a file is in assets/ though virtshift did not put it there.
+func isForeignAsset(p *project.Project, name string) bool {
+	inside, found := strings.CutPrefix(name, "assets/")
+	return found && (p.UserAssets || !ignition.IsGenerated(inside))
+}
+
 // removeLogins takes the tokens and contexts that `oc login` has added out of the kubeconfig.
 func (f files) removeLogins() (err error) {
 	for _, name := range []string{"auth/kubeconfig", "assets/auth/kubeconfig"} {
@@ -91,28 +99,70 @@ func (f files) removeLogins() (err error) {
 
 func (f files) names() []string { return slices.Sorted(maps.Keys(f)) }
 
-// unpacked is what an import has added to the file system, in order.
-type unpacked []string
+// assetsStamp marks an assets/ as made by virtshift, and so lets down delete the installer's files there.
+const assetsStamp = "assets/.virtshift.json"
 
-// unpack replaces nothing. A file that is there with the same content is left from an earlier import.
+// unpacked has the steps that take back what an import has added to the file system, in the order of the additions.
+type unpacked []func() error
+
+// unpack replaces nothing, and writes nothing if any file is in the way.
 func (u *unpacked) unpack(dir string, f files) error {
-	for _, name := range f.names() {
+	missing, err := f.missingIn(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range missing {
 		file := filepath.Join(dir, name)
-		switch present, err := userfile.Read(file, maxFilesBytes); {
-		case err == nil && bytes.Equal(present, f[name]):
-			continue
-		case !errors.Is(err, fs.ErrNotExist):
-			return fault.Invalid("%s is in the way of the imported cluster's", file).Remedy("name a new or empty directory with --dir")
-		}
 		if err := u.mkdirAll(filepath.Dir(file)); err != nil {
 			return err
 		}
-		if err := renameio.WriteFile(file, f[name], 0o600, renameio.WithTempDir(filepath.Dir(file))); err != nil {
+		undo := func() error { return os.Remove(file) }
+		if _, err := os.Lstat(file); err == nil && name == assetsStamp {
+			undo = func() error { return os.Truncate(file, 0) }
+		}
+		if err := writeUnpacked(file, f[name], name == assetsStamp); err != nil {
 			return fault.Invalid("%w", err).Remedy("name a directory that you can write with --dir")
 		}
-		*u = append(*u, file)
+		*u = append(*u, undo)
 	}
 	return nil
+}
+
+// writeUnpacked makes the stamp blank before anything else, even a temporary file,
+// so that a kill leaves an assets/ that is known to be ours.
+func writeUnpacked(file string, content []byte, isStamp bool) error {
+	if isStamp {
+		if err := os.WriteFile(file, nil, 0o600); err != nil {
+			return err
+		}
+	}
+	return renameio.WriteFile(file, content, 0o600, renameio.WithTempDir(filepath.Dir(file)))
+}
+
+// missingIn lists the files to write, the stamp first. A file that is there with the same content is left from an earlier import.
+func (f files) missingIn(dir string) (missing []string, err error) {
+	const remedy = "name a new or empty directory with --dir"
+	if assets, ours := ignition.GeneratedDir(dir); f[assetsStamp] != nil && !ours {
+		if _, err := os.Lstat(assets); err == nil {
+			return nil, fault.Invalid("%s was not made by virtshift, and is in the way of the imported cluster's", assets).Remedy(remedy)
+		}
+	}
+	for _, name := range f.names() {
+		file := filepath.Join(dir, name)
+		present, readErr := userfile.Read(file, maxFilesBytes)
+		_, statErr := os.Lstat(file)
+		absent := errors.Is(statErr, fs.ErrNotExist)
+		switch {
+		case readErr == nil && bytes.Equal(present, f[name]):
+		case name == assetsStamp && (absent || readErr == nil && len(present) == 0):
+			missing = slices.Insert(missing, 0, name)
+		case absent:
+			missing = append(missing, name)
+		default:
+			return nil, fault.Invalid("%s is in the way of the imported cluster's", file).Remedy(remedy)
+		}
+	}
+	return missing, nil
 }
 
 func (u *unpacked) mkdirAll(dir string) error {
@@ -125,13 +175,13 @@ func (u *unpacked) mkdirAll(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return fault.Invalid("%w", err).Remedy("name a directory that you can write with --dir")
 	}
-	*u = append(*u, dir)
+	*u = append(*u, func() error { return os.Remove(dir) })
 	return nil
 }
 
 // remove passes over what is gone, and over a directory that somebody has put a file in.
 func (u *unpacked) remove() {
-	for _, name := range slices.Backward(*u) {
-		_ = os.Remove(name)
+	for _, undo := range slices.Backward(*u) {
+		_ = undo()
 	}
 }

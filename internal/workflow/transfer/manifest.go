@@ -39,11 +39,17 @@ type manifest struct {
 	ConsoleURL     string `json:"consoleURL,omitempty"`
 	// Cached says that the nodes look for images in the exporting host's cache first.
 	Cached bool `json:"cached,omitempty"`
+	// PullSecretPending says that the directory has another pull secret than the cluster, which has not been ready since its own import.
+	PullSecretPending bool `json:"pullSecretPending,omitempty"`
 	// NVRAMTemplate is only compared, to tell whether a host has the same firmware.
 	NVRAMTemplate string `json:"nvramTemplate,omitempty"`
 	// ImageCapacity is the size of the base image's disk, and VolumeBytes the length of all volumes.
 	ImageCapacity int64 `json:"imageCapacity"`
 	VolumeBytes   int64 `json:"volumeBytes"`
+	// AllocatedBytes is the space that the volumes took at the source. It is zero in the exports of earlier releases.
+	AllocatedBytes int64 `json:"allocatedBytes,omitempty"`
+	// Created tells two exports of one cluster apart.
+	Created time.Time `json:"created,omitzero"`
 }
 
 type manifestNode struct {
@@ -65,6 +71,7 @@ func describe(state *record.State) manifest {
 		Release: state.Release.Version, ReleaseImage: state.Release.Image, ReleaseFrom: state.Release.From,
 		RunningVersion: state.Running.Version, RunningImage: state.Running.Image, ConsoleURL: state.ConsoleURL,
 		CertificatesExpire: state.CertificatesExpire, Cached: len(state.Cached) > 0, ImageCapacity: state.BaseImageBytes,
+		PullSecretPending: state.PullSecretPending,
 	}
 	for _, node := range state.Plan.Nodes {
 		entry := manifestNode{node.Name, node.IP, node.MAC, node.CPUs, node.MemoryMiB, []int64{node.DiskGiB}, machine.LayerCounts(state, node.Name), nil}
@@ -104,10 +111,22 @@ func parseManifest(source string, text []byte) (m manifest, err error) {
 	if err == nil && (!validRelease.MatchString(m.RunningVersion) || !validAddress.MatchString(m.RunningImage) || !validAddress.MatchString(m.ConsoleURL)) {
 		err = errors.New("its runningVersion, runningImage or consoleURL is not valid")
 	}
+	if err == nil && (!validAddress.MatchString(m.ReleaseImage) || m.AllocatedBytes < 0) {
+		err = errors.New("its releaseImage or allocatedBytes is not valid")
+	}
 	if err != nil {
 		return m, fault.Invalid("%s in %s cannot be used: %w", manifestMember, source, err).Remedy("export the cluster again")
 	}
 	return m, nil
+}
+
+// release is what the imported cluster is pinned to. The programs of a published version come from its publisher.
+// The programs of a release image would come from whatever registry the file names, so such a release is dropped.
+func (m manifest) release() record.Release {
+	if m.ReleaseFrom != "" {
+		return record.Release{}
+	}
+	return record.Release{Version: m.Release, Image: m.ReleaseImage}
 }
 
 // plan lays the cluster out as its config would, and wants the manifest's nodes to be in that.

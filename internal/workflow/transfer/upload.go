@@ -2,34 +2,40 @@ package transfer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"regexp"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/virtshift/virtshift/cluster"
-	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/base/parallel"
 	"github.com/virtshift/virtshift/internal/base/qcow2"
+	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
+	"github.com/virtshift/virtshift/internal/workflow/converge"
 	"github.com/virtshift/virtshift/internal/workflow/target"
 )
 
-// uploadVolumes reads the rest of the file.
+// segmentBytes is how much of a volume is held in memory, so that it can be sent again if libvirt restarts.
+const segmentBytes = 16 << 20
+
+// uploadVolumes reads the rest of the file, and returns once the volumes are on disk.
 func (f *File) uploadVolumes(ctx context.Context, l *target.Locked) error {
 	state, total := l.Record.State(), f.manifest.VolumeBytes
-	if _, err := machine.OpenPool(ctx, l.Libvirt, state); err != nil {
-		return err
-	}
-	pool, err := l.Libvirt.PoolXML(ctx, state.Pool())
+	err := converge.RetryOnReconnect(ctx, l.Cluster, func() error {
+		if _, err := machine.OpenPool(ctx, l.Libvirt, state); err != nil {
+			return err
+		}
+		return checkPoolSpace(ctx, l, f.manifest.AllocatedBytes)
+	})
 	if err != nil {
 		return err
 	}
-	if pool.Available != nil && pool.Available.Value < uint64(total) {
-		return fault.New("the disks need %s of space and %s has %s", humanize.IBytes(uint64(total)), state.Config.StoragePath, humanize.IBytes(pool.Available.Value)).
-			Remedy("free some, or name another directory with --storage-path")
-	}
+	// An export of an earlier release does not say how much of its volumes is holes.
+	up := uploader{Locked: l, watchSpace: f.manifest.AllocatedBytes == 0 && checkPoolSpace(ctx, l, total) != nil}
 	var done int64
 	for _, part := range append([]machine.Part{{Role: imageRole, Volume: state.ImageVolume, Disk: true}}, machine.Parts(state)...) {
 		l.Events.Progressf(cluster.StepWorking, "import", "", "%s of %s read", humanize.IBytes(uint64(done)), humanize.IBytes(uint64(total)))
@@ -40,10 +46,7 @@ func (f *File) uploadVolumes(ctx context.Context, l *target.Locked) error {
 		if length > total-done {
 			return f.archive.damaged("its volumes are larger than %s says", manifestMember)
 		}
-		if err := l.Libvirt.CreateFile(ctx, state.Pool(), part.Volume); err != nil {
-			return err
-		}
-		if err := l.Conn.Libvirt.Upload(ctx, state.Volume(part.Volume), io.MultiReader(bytes.NewReader(start), f.archive)); err != nil {
+		if err := up.upload(ctx, part.Volume, io.MultiReader(bytes.NewReader(start), f.archive), length); err != nil {
 			return err
 		}
 		done += length
@@ -51,8 +54,49 @@ func (f *File) uploadVolumes(ctx context.Context, l *target.Locked) error {
 	if _, err := parallel.WithContext(ctx, func() (any, error) { return nil, f.verifyVolumes() }); err != nil {
 		return err
 	}
+	if err := converge.FlushPool(ctx, l.Cluster); err != nil {
+		return err
+	}
 	l.Events.Progressf(cluster.StepDone, "import", "", "read %s of disks, and their checksums match", humanize.IBytes(uint64(done)))
 	return nil
+}
+
+// uploader makes volumes in a cluster's pool.
+type uploader struct {
+	*target.Locked
+	// watchSpace has the pool's free space checked before each segment.
+	watchSpace bool
+}
+
+// upload makes a volume with holes in place of zeros. It reads one segment while it sends the segment before.
+func (u uploader) upload(ctx context.Context, name string, content io.Reader, length int64) error {
+	state := u.Record.State()
+	if err := converge.RetryOnReconnect(ctx, u.Cluster, func() error { return u.Libvirt.CreateFile(ctx, state.Pool(), name) }); err != nil {
+		return err
+	}
+	var sending errgroup.Group
+	buffers := [2][]byte{make([]byte, min(length, segmentBytes)), make([]byte, min(length, segmentBytes))}
+	for offset := int64(0); offset < length; offset += segmentBytes {
+		segment := buffers[offset/segmentBytes%2][:min(length-offset, segmentBytes)]
+		// A read from a pipe that has stalled takes no context.
+		_, readErr := parallel.WithContext(ctx, func() (int, error) { return io.ReadFull(content, segment) })
+		if err := cmp.Or(sending.Wait(), readErr); err != nil {
+			return err
+		}
+		sending.Go(func() error { return u.send(ctx, state.Volume(name), offset, segment) })
+	}
+	return sending.Wait()
+}
+
+func (u uploader) send(ctx context.Context, volume hypervisor.Volume, offset int64, segment []byte) error {
+	return converge.RetryOnReconnect(ctx, u.Cluster, func() error {
+		if u.watchSpace {
+			if err := checkPoolSpace(ctx, u.Locked, hypervisor.DataBytes(segment)); err != nil {
+				return err
+			}
+		}
+		return u.Conn.Libvirt.AppendSparse(ctx, volume, offset, segment)
+	})
 }
 
 // otherImage matches the formats besides qcow2 whose backing file libvirt looks up when it lists a pool.
