@@ -104,7 +104,7 @@ func expiredAt(err error) (time.Time, bool) {
 
 // Each change in what is seen is reported, so these even out what varies between two tries at the same state.
 var (
-	noise   = regexp.MustCompile(`(Get "[^"]*"|(dial|read|write) tcp [^ ]*|connect|read): `)
+	noise   = regexp.MustCompile(`(Get "[^"]*"|(dial|read|write) tcp [^ ]*|connect|read): |: current time \S+ is (after|before) \S+`)
 	silence = regexp.MustCompile(`no route to host|i/o timeout|context deadline exceeded`)
 )
 

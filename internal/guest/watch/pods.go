@@ -172,6 +172,7 @@ func (p *podProbe) newPod(node cluster.Node) *corev1.Pod {
 		Spec: corev1.PodSpec{
 			NodeName:                      p.api.Plan.Hostname(node),
 			Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			DNSPolicy:                     corev1.DNSDefault,
 			RestartPolicy:                 corev1.RestartPolicyNever,
 			TerminationGracePeriodSeconds: new(int64(0)),
 			AutomountServiceAccountToken:  new(false),
