@@ -84,7 +84,7 @@ func resources(c Cluster, storage *storage) [][]resource {
 	syncService := func(ctx context.Context) error { return c.Service.Sync(ctx, c.Record.State()) }
 	return [][]resource{
 		{{syncService, func(ctx context.Context) error {
-			_ = syncService(ctx) // A service that misses this finds the record gone within a minute.
+			_ = syncService(ctx) // A service that misses this has closed the ports already, since the nodes are gone.
 			return nil
 		}}},
 		{
