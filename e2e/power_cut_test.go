@@ -115,3 +115,18 @@ func TestANewBaseImageIsOnDiskBeforeItIsUsed(t *testing.T) {
 		t.Errorf("at the first sync the pool had %q, want the image with no manifest", first)
 	}
 }
+
+// Only root may open the pool's directory, so another user has it written to disk in another way.
+func TestSnapshotsNeedNoRoot(t *testing.T) {
+	t.Parallel()
+	root := newHost(t, sandbox.Options{Polkit: true})
+	root.AddUser(t, "member", "libvirt")
+	h := root.as("member")
+	h.must(upArgs(h.tinyDir("demo", 1, 0))...)
+	h.must("snapshot", "save", "demo", "a")
+	h.must(restoreA...)
+	expectNoWarning(h.must(deleteA...))
+	if files, _ := root.masterLayers(); files != 1 {
+		t.Errorf("%d layers are left with no snapshot", files)
+	}
+}

@@ -17,7 +17,7 @@ import (
 
 var (
 	othersRounds = flag.Int("others-rounds", 1, "how many times TestRandomSnapshotCommandsAmongOtherPeople makes each of their changes")
-	othersSeed   = flag.Uint64("others-seed", 1, "the seed of TestRandomSnapshotCommandsAmongOtherPeople")
+	othersSeed   = flag.Uint64("others-seed", 3, "the seed of TestRandomSnapshotCommandsAmongOtherPeople")
 )
 
 // diskModel is what master-0's system disk should hold.

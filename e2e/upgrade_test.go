@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/virtshift/virtshift/fixtures/artifact"
@@ -33,7 +34,9 @@ func TestWhatTheLastReleaseStoredStillOpens(t *testing.T) {
 	const everything = "list; net-dumpxml demo; net-dumpxml --inactive demo; vol-list demo; vol-list virtshift-images"
 	before, credentials := h.virsh(everything), h.checksums(dir+"/assets/auth")
 	h.must(upArgs(dir)...)
-	h.expectEqual("libvirt after up", h.virsh(everything), before)
+	// Today's up adds the digest of the files that it has applied.
+	after := regexp.MustCompile(`,"configDigest":"\w+"`).ReplaceAllString(h.virsh(everything), "")
+	h.expectEqual("libvirt after up", after, before)
 	h.expectEqual("the credentials", h.checksums(dir+"/assets/auth"), credentials)
 	h.must("diagnose", bundle)
 	h.must("scale", "--workers", "2", "--dir", dir)
