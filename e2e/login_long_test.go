@@ -43,7 +43,7 @@ func workAfterOCLogin(c labCluster) {
 	c.mustBeReady("snapshot", "restore", "logged-in", "--yes")
 	c.must("snapshot", "delete", "logged-in", "--dir", c.dir)
 	c.expectEqual("oc's user, after env has run again", c.oc("auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"), user)
-	c.run("login", "kubeadmin", "--dir", c.dir).expect(1, "no OAuth server")
+	c.run("login", "kubeadmin", "--dir", c.dir).expect(1, "kubeadmin cannot log in")
 
 	c.t.Log("with the administrator deleted from the kubeconfig, a wait ends on the refusal and not on its timeout")
 	oc(own, "config delete-user admin").expect(0)

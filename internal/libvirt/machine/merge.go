@@ -123,10 +123,16 @@ func (m Merge) commitInHelper(ctx context.Context, libvirt Domains, rec *record.
 	}
 	// libvirt's AppArmor profile denies writes to a backing file, even for a commit. The helper runs no guest code.
 	err := run()
-	if err != nil && strings.Contains(err.Error(), "Permission denied") && run(libvirtxml.DomainSecLabel{Type: "none", Model: "apparmor"}) == nil {
-		return nil
+	if err == nil || !strings.Contains(err.Error(), "Permission denied") {
+		return err
 	}
-	return err
+	if imported := rec.ImageVolume != ""; imported {
+		return fmt.Errorf("%w; the disks were imported, so QEMU is not allowed to open them without its AppArmor profile", err)
+	}
+	if unconfinedErr := run(libvirtxml.DomainSecLabel{Type: "none", Model: "apparmor"}); unconfinedErr != nil {
+		return err
+	}
+	return nil
 }
 
 // EndCommits cancels the block jobs that a merge has left on a node's disks. It returns what
