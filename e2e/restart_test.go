@@ -1,0 +1,100 @@
+//go:build integration
+
+package e2e
+
+import (
+	"io"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/fixtures/apiserver"
+	"github.com/virtshift/virtshift/fixtures/sandbox"
+)
+
+func TestANodeThatCouldNotStartAgainIsNotStopped(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, sandbox.Options{})
+	dir := h.tinyDir("demo", 1, 0)
+	h.must(upArgs(dir)...)
+	settings, process := h.readFile(dir+"/virtshift.yaml"), h.virsh("domid", "demo-master-0")
+	resize := func(size string) {
+		h.writeFile(dir+"/virtshift.yaml", strings.Replace(settings, "master: {cpus: 1, memory: 64MiB, disk: 1GiB}", "master: {"+size+"}", 1))
+	}
+	for check, size := range map[string]string{"memory": "cpus: 1, memory: 900GiB, disk: 2GiB", "cpu": "cpus: 300, memory: 64MiB, disk: 2GiB"} {
+		resize(size)
+		h.run(upArgs(dir)...).expect(3, "["+check+"]")
+		h.must(append(upArgs(dir), "--skip", check)...)
+		h.run("node", "reboot", "demo", "master-0", "--force").expect(3, "["+check+"]", "lower the size")
+		h.must("start", "demo")
+		h.expectEqual("the master's domain", h.virsh("domid", "demo-master-0"), process)
+	}
+	// The disk has not grown yet, so the whole edit can be taken back.
+	resize("cpus: 1, memory: 96MiB, disk: 1GiB")
+	h.must(upArgs(dir)...)
+	h.must("node", "reboot", "demo", "master-0", "--force")
+	h.sh("virsh dominfo demo-master-0").expect(0, "98304 KiB")
+
+	h.addSettings(dir, withBalancer)
+	service := h.startService()
+	h.must(upArgs(dir)...)
+	h.check(service.Kill())
+	service.wait()
+	h.listen("192.168.126.1:443")
+	process = h.virsh("domid", "demo-master-0")
+	h.run("node", "reboot", "demo", "master-0", "--force").expect(1, "no load balancer")
+	h.expectEqual("the master's domain", h.virsh("domid", "demo-master-0"), process)
+}
+
+// relayAPI stands a real API server at the address of the first master, whose guest only halts, until stop is called.
+func (h *testHost) relayAPI(server *apiserver.Server) (stop func()) {
+	h.t.Helper()
+	listener := h.listen("192.168.126.11:6443")
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go func() {
+				defer client.Close()
+				onward, err := net.Dial("tcp", net.JoinHostPort(server.IP.String(), "6443"))
+				if err != nil {
+					return
+				}
+				defer onward.Close()
+				go func() { _, _ = io.Copy(client, onward) }()
+				_, _ = io.Copy(onward, client)
+			}()
+		}
+	}()
+	return func() { h.check(listener.Close()) }
+}
+
+func TestUpWithFewerWorkersStartsAStoppedClusterFirst(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, sandbox.Options{})
+	server := apiserver.Start(t, labDomain[1:])
+	const leaving = "worker-2" + labDomain
+	h.check(server.Admin.Ensure(t.Context(), "/api/v1/nodes", `{"metadata": {"name": "`+leaving+`"}}`))
+	h.check(server.Admin.Ensure(t.Context(), "/api/v1/namespaces/kube-system/configmaps",
+		`{"metadata": {"name": "bootstrap"}, "data": {"status": "complete"}}`))
+	dir := h.tinyDir("demo", 1, 3)
+	h.writeFile(dir+"/auth/kubeconfig", string(server.Kubeconfig("admin", "system:masters")))
+	h.must(upArgs(dir)...)
+	h.Sh(t, "ip address add 192.168.126.11/32 dev lo")
+	stopAPI := h.relayAPI(server)
+	h.must("wait", "demo", "--for", "bootstrap")
+	h.must("stop", "demo", "--timeout", "0")
+	stopAPI()
+
+	h.replaceIn(dir+"/install-config.yaml", "replicas: 3", "replicas: 2")
+	up := h.start(append(upArgs(dir), "--skip", "subnet", "-o", "json")...) // The address on lo overlaps the subnet.
+	first := up.awaitEvent(func(e cluster.Event) bool { return e.Step == "api" || e.Step == "drain" })
+	h.expectEqual("what runs at the step "+first.Step, strings.Join(h.runningDomains(), " "), "demo-master-0 demo-worker-0 demo-worker-1")
+	h.relayAPI(server)
+	up.wait().expect(0)
+	h.expectEqual("the stopped domains", h.virsh("list", "--inactive", "--name"), "")
+	var nodes struct{ Items []struct{} }
+	h.check(server.Admin.Get(t.Context(), "/api/v1/nodes", &nodes))
+	if len(nodes.Items) > 0 {
+		t.Fatalf("the Node %s is left", leaving)
+	}
+}
