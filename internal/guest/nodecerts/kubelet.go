@@ -12,11 +12,22 @@ import (
 	"github.com/virtshift/virtshift/internal/guest/nodessh"
 )
 
-// ofKubelet returns the certificates that a node's kubelet has, if any. Their keys stay on the node.
+// printCertificates prints a kubelet's certificates without their keys, which stay on the node. It succeeds if there are none.
+const printCertificates = `for file in /var/lib/kubelet/pki/kubelet-*-current.pem; do ` +
+	`[ ! -e "$file" ] || sed -n "/BEGIN CERTIFICATE/,/END CERTIFICATE/p" "$file" || exit; done`
+
+func readKubeletCertificates(ctx context.Context, client *ssh.Client) ([]*x509.Certificate, error) {
+	text, err := nodessh.Output(ctx, client, "sudo -n sh -c '"+printCertificates+"'")
+	if err != nil {
+		return nil, err
+	}
+	certificates, _ := cert.ParseCertsPEM(text) // What cannot be parsed is of no use to the kubelet either.
+	return certificates, nil
+}
+
+// ofKubelet returns the certificates that a node's kubelet has, or none if they cannot be read.
 func ofKubelet(ctx context.Context, client *ssh.Client) []*x509.Certificate {
-	const command = `sudo -n sh -c 'sed -n "/BEGIN CERTIFICATE/,/END CERTIFICATE/p" /var/lib/kubelet/pki/kubelet-*-current.pem'`
-	text, _ := nodessh.Output(ctx, client, command)
-	certificates, _ := cert.ParseCertsPEM(text)
+	certificates, _ := readKubeletCertificates(ctx, client)
 	return certificates
 }
 

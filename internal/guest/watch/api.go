@@ -33,11 +33,15 @@ type API struct {
 	// Dial connects from the libvirt host, and Routers gives the addresses behind a route's name.
 	Dial    kube.Dialer
 	Routers func(ctx context.Context, host string) ([]netip.Addr, error)
+	// Kubelets shows whether a node that is known to the API needs the certificate that is requested in its name.
+	Kubelets Kubelets
 	// Recovery, if set, makes a client that gets in while the API's certificate has expired.
 	Recovery func(context.Context) (*kube.Client, error)
 
 	// rejectionGrace, if set, replaces defaultRejectionGrace.
 	rejectionGrace time.Duration
+	// silenceLimit, if set, replaces leaseDuration as the time after which a silent kubelet is taken to have no certificate.
+	silenceLimit time.Duration
 }
 
 // InstallerSteadyFor is the SteadyFor that openshift-install uses.

@@ -19,7 +19,10 @@ import (
 	"github.com/virtshift/virtshift/internal/guest/kube"
 )
 
-// Approver approves the certificate requests of planned nodes. On platform
+// judgeInterval is how often a request is judged again, which takes a login to its node.
+const judgeInterval = 5 * time.Second
+
+// Approver approves the certificate requests of planned nodes that need them. On platform
 // none there are no Machines, so nothing in the cluster does.
 type Approver struct {
 	api     API
@@ -27,6 +30,8 @@ type Approver struct {
 	csrs    *kube.Mirror[certificatesv1.CertificateSigningRequest]
 	// handled holds the requests that we have approved or passed over.
 	handled map[types.UID]bool
+	// claims holds the requests that match a node, with what is known of that node's need.
+	claims map[types.UID]*claim
 	// failing holds those that we could not approve yet.
 	failing     map[types.UID]failure
 	listRefused bool
@@ -36,7 +41,10 @@ type Approver struct {
 
 // Approve starts approving, until ctx ends.
 func (a API) Approve(ctx context.Context) *Approver {
-	approver := &Approver{api: a, changed: make(chan struct{}, 1), handled: map[types.UID]bool{}, failing: map[types.UID]failure{}, done: make(chan struct{}), idle: make(chan struct{})}
+	approver := &Approver{
+		api: a, changed: make(chan struct{}, 1), done: make(chan struct{}), idle: make(chan struct{}),
+		handled: map[types.UID]bool{}, claims: map[types.UID]*claim{}, failing: map[types.UID]failure{},
+	}
 	approver.csrs = kube.CSRs.Mirror(ctx, a.Client, approver.changed)
 	go approver.run(ctx)
 	return approver
@@ -62,7 +70,7 @@ func (p *Approver) run(ctx context.Context) {
 		var idle chan<- struct{}
 		again := pollInterval
 		if p.approvePending(ctx) {
-			idle, again = p.idle, othersTimeout/4
+			idle, again = p.idle, judgeInterval
 		}
 		select {
 		case <-p.changed:
@@ -91,17 +99,63 @@ func (p *Approver) approvePending(ctx context.Context) bool {
 			continue
 		case err != nil:
 			p.api.Events.Progressf(cluster.StepWarning, "csr", "", "%s is left pending: %s", csr.Name, redact.StripControl(err.Error()))
+			p.handled[csr.UID] = true
 		default:
-			if err := p.approve(ctx, csr); err != nil {
+			settled, err := p.approveIfNeeded(ctx, csr, node, kind)
+			if err != nil {
 				p.report(ctx, csr, node, err)
-				finished = false
-				continue
 			}
-			p.api.Events.Progressf(cluster.StepNote, "csr", node.Name, "approved the %s certificate request %s", kind, csr.Name)
+			finished = finished && settled
 		}
-		p.handled[csr.UID] = true
 	}
 	return finished
+}
+
+// approveIfNeeded deals with a request that matches a node. settled says that a wait need not outlast the request.
+func (p *Approver) approveIfNeeded(
+	ctx context.Context, csr certificatesv1.CertificateSigningRequest, node cluster.Node, kind string,
+) (settled bool, err error) {
+	c, known := p.claims[csr.UID]
+	if !known {
+		c = &claim{csr: csr, node: node, need: needUnknown, firstSeen: time.Now()}
+		p.claims[csr.UID] = c
+	}
+	if c.need == needed || time.Since(c.judged) >= judgeInterval {
+		if err := p.judge(ctx, c); err != nil {
+			return false, err
+		}
+	}
+	switch c.need {
+	case needed:
+		if err := p.approve(ctx, csr); err != nil {
+			return false, err
+		}
+		p.api.Events.Progressf(cluster.StepNote, "csr", node.Name, "approved the %s certificate request %s", kind, csr.Name)
+		p.handled[csr.UID] = true
+	case neverNeeded:
+		p.handled[csr.UID] = true
+	case needUnknown:
+		// A node is Ready without its serving certificate, so a busy node gets time to answer. A node that is off never will.
+		return csr.Spec.Username == bootstrapper || time.Since(c.firstSeen) > leaseDuration, nil
+	case notNeededNow:
+	}
+	return true, nil
+}
+
+// judge updates the verdict on a request, and reports a refusal once. That is only a note,
+// since a kubelet that restarts leaves its earlier request behind.
+func (p *Approver) judge(ctx context.Context, c *claim) error {
+	verdict, err := p.api.judgeNeed(ctx, c)
+	if err != nil {
+		return err
+	}
+	c.need, c.judged = verdict, time.Now()
+	if (verdict == notNeededNow || verdict == neverNeeded) && !c.reported {
+		c.reported = true
+		p.api.Events.Progressf(cluster.StepNote, "csr", c.node.Name,
+			"%s is left pending: the node has had a valid certificate since that request was made", c.csr.Name)
+	}
+	return nil
 }
 
 // report shows a refusal at once, and any other failure when it has lasted:

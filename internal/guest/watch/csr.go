@@ -38,21 +38,28 @@ func awaitsAnotherApprover(csr certificatesv1.CertificateSigningRequest) bool {
 		slices.Contains(csr.Spec.Usages, certificatesv1.UsageClientAuth) && time.Since(csr.CreationTimestamp.Time) < othersTimeout
 }
 
-// match finds the planned node whose request this is, by the rules of
-// OpenShift's machine approver with the plan in place of Machines. Unlike it,
-// we allow a client request from a Node that exists: that is how a node
-// recovers from an expired certificate.
-func match(plan cluster.Plan, csr certificatesv1.CertificateSigningRequest) (node cluster.Node, kind string, err error) {
+func parseRequest(csr certificatesv1.CertificateSigningRequest) (*x509.CertificateRequest, error) {
 	block, _ := pem.Decode(csr.Spec.Request)
 	if block == nil {
-		return node, "", errors.New("it holds no PEM request")
+		return nil, errors.New("it holds no PEM request")
 	}
 	request, err := x509.ParseCertificateRequest(block.Bytes)
 	if err == nil {
 		err = request.CheckSignature()
 	}
 	if err != nil {
-		return node, "", fmt.Errorf("it is no valid request: %w", err)
+		return nil, fmt.Errorf("it is no valid request: %w", err)
+	}
+	return request, nil
+}
+
+// match finds the planned node that a request names, by the rules of OpenShift's machine approver with the plan in
+// place of Machines. That approver refuses every client request for a Node that exists, but such a request is
+// how a node recovers from an expired certificate. So judgeNeed decides on those.
+func match(plan cluster.Plan, csr certificatesv1.CertificateSigningRequest) (node cluster.Node, kind string, err error) {
+	request, err := parseRequest(csr)
+	if err != nil {
+		return node, "", err
 	}
 	node, planned := plan.Node(strings.TrimPrefix(request.Subject.CommonName, nodePrefix))
 	switch {

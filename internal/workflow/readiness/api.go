@@ -44,8 +44,10 @@ func API(c *target.Cluster, state *record.State, events cluster.Sink) (watch.API
 		api.PoweredOn[name], api.Resumed[name] = machine.Started, !machine.Resumed.IsZero()
 		api.Unverified[name] = state.Stale || !machine.Started.IsZero()
 	}
+	nodes := nodecerts.Cluster{Host: c.Host, Plan: state.Plan, SSHKey: c.Files.SSHKey()}
+	api.Kubelets = nodes
 	if state.Bootstrapped() {
-		api.Recovery = nodecerts.Cluster{Host: c.Host, Plan: state.Plan, SSHKey: c.Files.SSHKey()}.RecoveryClient
+		api.Recovery = nodes.RecoveryClient
 	}
 	return api, nil
 }
