@@ -63,7 +63,8 @@ func TestAUserOnTheStockHost(t *testing.T) {
 	}
 
 	h.must("preflight", "--dir", dir, "--fix", "--yes")
-	expectNoCause(h.must("up", "--dir", dir, "-o", "json"))
+	c := labCluster{h, dir}
+	c.installWithConfigPortClosed()
 	expectNodes()
 
 	h.Sh(t, "systemctl restart systemd-resolved")
@@ -72,12 +73,12 @@ func TestAUserOnTheStockHost(t *testing.T) {
 	h.must("ssh", "--dir", dir, "worker-0", "--", "bash -c ': </dev/tcp/registry."+sandbox.PeerName+"/443'")
 
 	// This is the only cluster that CI has the time to install.
-	c := labCluster{h, dir}
 	h.addSettings(dir, withBalancer)
 	h.run("up", "--dir", dir).expect(3, "host service does not run")
 	h.must("preflight", "--dir", dir, "--fix", "--yes")
 	c.mustBeReady("up")
 	h.expectEqual("the API's addresses", h.dig("api-int"+labDomain), "192.168.126.1")
+	c.expectConfigPortClosed(masterIP, "worker") // With the balancer, and after firewalld has restarted.
 	c.runPod("tenant", c.lastWorker())
 	for _, step := range []func(labCluster){strangerStaysPending, exposeBesideOthers, save, scaleDown, restore, loseTheService} {
 		step(c)
@@ -115,6 +116,7 @@ func TestAUserOnAHostLikeFedoraWithNetworkManager(t *testing.T) {
 	h.Sh(t, "systemctl restart NetworkManager")
 	h.restartFirewalld()
 	h.expectResolves("shop.apps")
+	h.eventually("the filter's rules after firewalld's restart", func() bool { return h.countFilterRules() == "4" })
 	h.eventually("the firmware's banner", func() bool { return strings.Contains(h.consoleLog("master-0"), "SeaBIOS") })
 
 	// libvirt-guests saves the nodes' memory, and the daemon that is started next knows of no reason for their being off.
@@ -125,6 +127,7 @@ func TestAUserOnAHostLikeFedoraWithNetworkManager(t *testing.T) {
 	h.must("start", "demo").expect(0, "its clock is behind")
 	h.expectWhole(dir)
 	h.expectResolves("shop.apps")
+	h.expectFiltered("after a reboot")
 
 	h.must(downArgs(dir)...)
 	h.must("preflight", "--dir", dir, "--undo", "--yes")

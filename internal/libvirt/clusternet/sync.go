@@ -19,6 +19,8 @@ type Libvirt interface {
 	StopNetwork(context.Context, hypervisor.Network) error
 	AddLiveEntry(context.Context, hypervisor.Network, hypervisor.NetworkEntry) error
 	DeleteLiveEntry(context.Context, hypervisor.Network, hypervisor.NetworkEntry) error
+	DefineFilter(context.Context, *libvirtxml.NWFilter) error
+	RemoveFilter(ctx context.Context, f hypervisor.Filter, removed []hypervisor.Domain) error
 }
 
 // Editor changes a network's definition. change reports whether there is anything to store.

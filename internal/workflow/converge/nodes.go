@@ -19,8 +19,11 @@ func runNodes(ctx context.Context, c Cluster, nodes []cluster.Node) error {
 	if err != nil {
 		return err
 	}
-	idle := slices.DeleteFunc(statuses, func(n machine.Status) bool { return n.State == hypervisor.StateRunning })
+	idle := slices.DeleteFunc(slices.Clone(statuses), func(n machine.Status) bool { return n.State == hypervisor.StateRunning })
 	if len(idle) == 0 {
+		if err := closeConfigPort(ctx, c, nodes); err != nil {
+			return err
+		}
 		return CatchUp(ctx, c)
 	}
 	check, err := checkBeforeBoot(ctx, c, idle)
@@ -31,7 +34,16 @@ func runNodes(ctx context.Context, c Cluster, nodes []cluster.Node) error {
 	if err := buildNodes(ctx, c, slices.DeleteFunc(slices.Clone(idle), machine.Status.Active), check.resizeWaits); err != nil {
 		return err
 	}
+	accepted := machine.Where(statuses, func(n machine.Status) bool { return !check.refuses(n) })
+	if err := closeConfigPort(ctx, c, accepted); err != nil {
+		return err
+	}
 	if err := startNodes(ctx, c, idle); err != nil {
+		return err
+	}
+	// Memory that the host saved comes with the interfaces of that time, which may have had no filter.
+	saved := machine.Where(idle, func(n machine.Status) bool { return !n.Active() && resumes(n) })
+	if err := closeConfigPort(ctx, c, saved); err != nil {
 		return err
 	}
 	return errors.Join(CatchUp(ctx, c), firstOfEachNode(check.refused))
@@ -139,9 +151,14 @@ func startNodes(ctx context.Context, c Cluster, nodes []machine.Status) error {
 	}))
 }
 
+// removeDomains also removes the network filter that runNodes gave them.
 func removeDomains(ctx context.Context, c Cluster) error {
 	state := c.Record.State()
-	return errors.Join(RemoveMergeHelpers(ctx, c), parallel.Each(state.MachineNames(), func(node string) error { return machine.RemoveDomain(ctx, c.Libvirt, state, node) }))
+	remove := func(node string) error { return machine.RemoveDomain(ctx, c.Libvirt, state, node) }
+	if err := errors.Join(RemoveMergeHelpers(ctx, c), parallel.Each(state.MachineNames(), remove)); err != nil {
+		return err
+	}
+	return removeFilter(ctx, c)
 }
 
 // RemoveMergeHelpers ends the transient domains that a merge of layers may have used, and deletes their logs.

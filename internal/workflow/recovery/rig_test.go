@@ -51,7 +51,9 @@ func (h flushingHost) Run(ctx context.Context, command host.Command) ([]byte, er
 	return nil, nil
 }
 
-func (r rig) host() host.Host { return flushingHost{&hosts.Host{Files: r.hostFiles}, r.onFlush} }
+func (r rig) host() host.Host {
+	return flushingHost{&hosts.Host{Files: r.hostFiles, Commands: map[string]string{"ebtables": ""}}, r.onFlush}
+}
 
 // failEachCall runs a command once for each of its calls, on a new host each time. The ways of failing take turns.
 func failEachCall(t *testing.T, prepare func(rig), command func(rig) error, check func(r rig, failure memlibvirt.Failure, err error)) {

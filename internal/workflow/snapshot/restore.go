@@ -221,6 +221,9 @@ func (r *restore) loadNodes(ctx context.Context) error {
 	if err := converge.EnsureNetwork(ctx, r.Cluster); err != nil {
 		return err
 	}
+	if err := converge.EnsureFilter(ctx, r.Cluster); err != nil {
+		return err
+	}
 	return parallel.Each(r.layers, func(layer machine.Layer) error {
 		return r.pool.Restore(ctx, r.Record.State(), layer, r.domains[slices.IndexFunc(r.layers, func(l machine.Layer) bool { return l.Name == layer.Name })])
 	})
