@@ -185,7 +185,7 @@ func TestSkopeoThroughTheCache(t *testing.T) {
 
 func TestTheHostServiceUnderSystemdAndFirewalld(t *testing.T) {
 	t.Parallel()
-	h, _ := newStockHost(t, stock.Options{})
+	h, container := newStockHost(t, stock.Options{})
 	dir := h.releaseDir("demo", lab.Settings("256MiB", "256MiB")+"release: 4.18\ncache: true\n")
 	before := h.stateAroundTheService()
 	h.preflight(dir, "--only", "cache").gives(preflight.Warn, "cache")
@@ -209,6 +209,7 @@ func TestTheHostServiceUnderSystemdAndFirewalld(t *testing.T) {
 
 	h.must(downArgs(dir)...)
 	h.must("cache", "prune", "--yes").expect(0, "Freed")
+	container.Reboot(t) // libvirt leaves forwarding on until then.
 	h.must("preflight", "--dir", dir, "--undo", "--yes")
 	h.sh("test ! -e /usr/local/sbin/virtshift-service; stat -c %U /var/cache/virtshift /var/lib/virtshift-service").expect(0, "root\nroot\n")
 	h.expectEqualLines(h.stateAroundTheService(), before)
