@@ -13,7 +13,7 @@ import (
 
 // denyingHost refuses every helper as AppArmor does, and counts the helpers that asked to run with no profile.
 type denyingHost struct {
-	Domains
+	Libvirt
 	unconfined int
 }
 
