@@ -55,3 +55,15 @@ func TestAFirstUpDoesNotWaitForItself(t *testing.T) {
 		t.Fatal(output)
 	}
 }
+
+func TestDownGivesUpOnLogsWhoseLockAStrangerHolds(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, sandbox.Options{})
+	dir := h.tinyDir("demo", 1, 0)
+	h.must(upArgs(dir)...)
+	const lock = "/dev/shm/virtshift-_qemu-logs.lock"
+	defer h.holdLock("_qemu-logs")()
+	h.Must(t, "chown", "nobody", lock)
+	h.must(downArgs(dir)...).expect(0, "logs of the removed nodes are left", lock+", which belongs to nobody")
+	h.expectEqual("networks", h.virsh("net-list", "--all", "--name"), "")
+}

@@ -10,10 +10,10 @@ import (
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 )
 
-// fileOf is the file that a disk of a domain is on.
-func (h *testHost) fileOf(domain, device string) string {
+// masterFile is the file that a disk of the domain demo-master-0 is on.
+func (h *testHost) masterFile(device string) string {
 	h.t.Helper()
-	return h.Sh(h.t, "virsh domblklist "+domain+` | awk '$1 == "`+device+`" {print $2}'`)
+	return h.Sh(h.t, `virsh domblklist demo-master-0 | awk '$1 == "`+device+`" {print $2}'`)
 }
 
 // describeDemo changes with the cluster demo's record, domains, processes and files.
@@ -47,7 +47,7 @@ func TestSomebodyElsesOverlayIsKept(t *testing.T) {
 	h.must(upArgs(dir)...)
 	h.must("snapshot", "save", "demo", "a")
 	h.virsh("snapshot-create-as demo-master-0 mine --disk-only --no-metadata")
-	overlay := h.fileOf("demo-master-0", "vda")
+	overlay := h.masterFile("vda")
 	h.diskIO("write -P 7 1M 64k")
 	h.expectRefusals(overlay, deleteA, saveB, restoreA, []string{"export", "demo", dir + "/demo.vsx"})
 
@@ -73,7 +73,7 @@ func TestSomebodyElsesOverlayIsKept(t *testing.T) {
 
 	t.Log("down deletes only what up made")
 	h.virsh("snapshot-create-as demo-master-0 last --disk-only")
-	overlay = h.fileOf("demo-master-0", "vda")
+	overlay = h.masterFile("vda")
 	h.Sh(t, `truncate -s 1M /run/code.fd /run/my-vars.fd
 		virsh dumpxml --inactive demo-master-0 |
 			sed "s,</os>,<loader readonly='yes' type='pflash'>/run/code.fd</loader><nvram>/run/my-vars.fd</nvram></os>," |
@@ -115,7 +115,7 @@ func TestSizesThatSomebodyElseSetAreKept(t *testing.T) {
 		t.Helper()
 		h.sh("virsh dumpxml --inactive demo-master-0").expect(0, "current='2'>3</vcpu>", memory+"</memory>")
 		h.sh("virsh domblkinfo demo-master-0 vda; virsh domblkinfo demo-master-0 vdb").expect(0, "4294967296", "3221225472")
-		h.Must(t, "qemu-io", "--read-only", "--force-share", "-c", "read -P 7 3G 64k", h.fileOf("demo-master-0", "vda"))
+		h.Must(t, "qemu-io", "--read-only", "--force-share", "-c", "read -P 7 3G 64k", h.masterFile("vda"))
 	}
 	stop := []string{"stop", "demo", "--timeout", "0"}
 	for _, args := range [][]string{{"snapshot", "save", "demo", "a"}, restoreA, stop, saveB, deleteA} {
@@ -136,7 +136,7 @@ func TestAResizeDoesNotHideALostDisk(t *testing.T) {
 	h.addSettings(dir, "nodes: {master-0: {disks: [1GiB]}}\n")
 	h.must(upArgs(dir)...)
 	h.must("stop", "demo", "--timeout", "0")
-	disk := h.fileOf("demo-master-0", "vdb")
+	disk := h.masterFile("vdb")
 	h.Must(t, "mv", disk, "/run/disk")
 	h.replaceIn(dir+"/virtshift.yaml", "disks: [1GiB]", "disks: [1GiB, 1GiB], memory: 96MiB")
 	h.run(upArgs(dir)...).expect(1, disk, "is gone")

@@ -48,7 +48,7 @@ func TestCtrlCAbortsASave(t *testing.T) {
 		echo 'snapshot_image_format = "gzip"' >>/etc/libvirt/qemu.conf`)
 	h.RestartLibvirtd(t)
 	h.must(upArgs(h.tinyDir("demo", 1, 0))...)
-	disk := h.fileOf("demo-master-0", "vda")
+	disk := h.masterFile("vda")
 
 	// Each of the two nodes is asked again and again until its job has ended.
 	aborted, isThirdAbort := make(chan struct{}), nth(3, procAbortJob)
@@ -73,7 +73,7 @@ func TestCtrlCAbortsASave(t *testing.T) {
 	h.expectRunning("demo-bootstrap demo-master-0")
 	h.must("start", "demo")
 	h.expectEqual("snapshots", h.snapshots(), "")
-	h.expectEqual("the disk", h.fileOf("demo-master-0", "vda"), disk)
+	h.expectEqual("the disk", h.masterFile("vda"), disk)
 }
 
 func TestHeadersThatAPowerCutUndidAreRepaired(t *testing.T) {
@@ -84,10 +84,10 @@ func TestHeadersThatAPowerCutUndidAreRepaired(t *testing.T) {
 	h.diskIO("write -P 1 1M 64k")
 	h.must("snapshot", "save", "demo", "first")
 	h.diskIO("write -P 2 2M 64k")
-	merged := h.fileOf("demo-master-0", "vda")
+	merged := h.masterFile("vda")
 	h.must("snapshot", "save", "demo", "second")
 	h.diskIO("write -P 3 3M 64k")
-	layer := h.fileOf("demo-master-0", "vda")
+	layer := h.masterFile("vda")
 	h.must("snapshot", "delete", "demo", "first")
 	undoHeader := func() { h.Must(t, "qemu-img", "rebase", "-u", "-F", "qcow2", "-b", merged, layer) }
 

@@ -45,7 +45,7 @@ type otherChange func(*sharedCluster) (refusal string, end func())
 
 var otherChanges = map[string]otherChange{
 	"an external snapshot": func(c *sharedCluster) (string, func()) {
-		layer, name := c.fileOf("demo-master-0", "vda"), fmt.Sprint("theirs", c.step)
+		layer, name := c.masterFile("vda"), fmt.Sprint("theirs", c.step)
 		c.virsh("snapshot-create-as demo-master-0 " + name + " --disk-only")
 		return name, func() {
 			c.must("start", "demo")
@@ -81,11 +81,11 @@ var otherChanges = map[string]otherChange{
 		return "", func() {}
 	},
 	"a deleted file": func(c *sharedCluster) (string, func()) {
-		layer, away := c.fileOf("demo-master-0", "vda"), sandbox.StoragePath+"/away"
+		layer, away := c.masterFile("vda"), sandbox.StoragePath+"/away"
 		c.Must(c.t, "mv", layer, away)
 		return layer, func() {
 			// A restore has replaced the layer. Otherwise the file comes back from a backup.
-			if c.fileOf("demo-master-0", "vda") == layer {
+			if c.masterFile("vda") == layer {
 				c.Must(c.t, "mv", away, layer)
 			}
 		}
@@ -131,7 +131,7 @@ func (c *sharedCluster) expectModel() {
 	c.t.Helper()
 	c.expectBlocks(c.now.blocks)
 	read := fmt.Sprintf("read -P %d %s", c.now.tail, c.now.lastBlock())
-	c.Must(c.t, "qemu-io", "--read-only", "--force-share", "-c", read, c.fileOf("demo-master-0", "vda"))
+	c.Must(c.t, "qemu-io", "--read-only", "--force-share", "-c", read, c.masterFile("vda"))
 	if c.cpus != 0 {
 		c.sh("virsh dumpxml --inactive demo-master-0").expect(0, fmt.Sprintf(">%d</vcpu>", c.cpus))
 	}

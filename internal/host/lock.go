@@ -109,10 +109,28 @@ func Lock(ctx context.Context, h Host, name string) (*Held, error) {
 		}
 		select {
 		case <-ctx.Done():
-			return nil, fmt.Errorf("waiting for the lock on %s: %w", name, context.Cause(ctx))
+			return nil, fmt.Errorf("waiting for the lock %s: %w", describeLock(ctx, h, name), context.Cause(ctx))
 		case <-time.After(delay):
 		}
 	}
+}
+
+// LockWithin is Lock for a lock that commands hold only for a moment. Any account can hold a lock's file, so the wait is limited.
+func LockWithin(ctx context.Context, h Host, name string, limit time.Duration) (*Held, error) {
+	waiting, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it is still held after %s; `fuser` on that file shows by whom", limit))
+	defer cancel()
+	return Lock(waiting, h, name)
+}
+
+// describeLock names a lock's file and the file's owner, who is most likely the holder.
+func describeLock(ctx context.Context, h Host, name string) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	owner, err := h.Run(ctx, Command{Args: []string{"stat", "--format=%U", lockPath(name)}})
+	if err != nil {
+		return lockPath(name)
+	}
+	return fmt.Sprintf("%s, which belongs to %s", lockPath(name), strings.TrimSpace(string(owner)))
 }
 
 // ClearLocks removes the files that killed holders have left of the locks whose names match. It is only tidying.

@@ -44,7 +44,7 @@ func TestLogin(t *testing.T) {
 		"dead ProxyCommand":   {config: alias + " ProxyCommand false\n", uri: byAlias, want: "handshake failed"},
 		"shell in the user":   {config: alias + " ProxyCommand busybox nc %h %p # %r\n", uri: "qemu+ssh://a$(id)@lab/system", want: "would reach a shell"},
 		"the system's config": {script: "printf '" + strings.ReplaceAll(alias, "lab", "wide") + "' >>/etc/ssh/ssh_config", uri: "qemu+ssh://wide/system"},
-		"unknown option":      {config: "Compresion yes\n" + alias, uri: byAlias, want: "Bad configuration option: compresion"},
+		"unknown option":      {config: "NoSuchOption yes\n" + alias, uri: byAlias, want: "Bad configuration option: nosuchoption"},
 		"jump loop":           {config: "ProxyJump lab\n", uri: byAlias, want: "ProxyJump none"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -34,6 +34,9 @@ var tpmLogPool = hypervisor.Pool{Name: "virtshift-swtpm-logs", UUID: uuid.NewSHA
 // logPoolLock is held while either pool is started or stopped.
 const logPoolLock = "_qemu-logs"
 
+// logPoolPatience is short because no command needs the logs in order to finish.
+const logPoolPatience = 20 * time.Second
+
 // QEMULog is the path of libvirt's own log of a node.
 func QEMULog(rec *record.State, node string) string {
 	return path.Join(LogDir, rec.Domain(node).Name+".log")
@@ -46,7 +49,7 @@ func consoleLogPath(rec *record.State, node string) string {
 
 // openLogs returns a pool that lists the files that are in LogDir now.
 func openLogs(ctx context.Context, libvirt Libvirt, h host.Host) (hypervisor.Pool, error) {
-	held, err := host.Lock(ctx, h, logPoolLock)
+	held, err := host.LockWithin(ctx, h, logPoolLock, logPoolPatience)
 	if err != nil {
 		return hypervisor.Pool{}, err
 	}
@@ -56,7 +59,7 @@ func openLogs(ctx context.Context, libvirt Libvirt, h host.Host) (hypervisor.Poo
 
 // RemoveLogs deletes the console logs, and libvirt's own logs, of nodes whose domains are gone.
 func RemoveLogs(ctx context.Context, libvirt Libvirt, h host.Host, rec *record.State, nodes []string) error {
-	held, err := host.Lock(ctx, h, logPoolLock)
+	held, err := host.LockWithin(ctx, h, logPoolLock, logPoolPatience)
 	if err != nil {
 		return err
 	}

@@ -154,7 +154,7 @@ func BeforeStart(ctx context.Context, l *target.Locked, nodes []cluster.Node, fo
 	running := machine.Where(statuses, machine.Status.Active)
 	// No node is started without its balancer, so none may be stopped while the balancer cannot run.
 	if state.Plan.LoadBalancer && len(running) > 0 {
-		if err := l.Cluster.Service.Sync(ctx, state); err != nil {
+		if err := l.Service.Sync(ctx, state); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/ignition"
@@ -149,7 +150,7 @@ func WhileSubnetIsFree(ctx context.Context, l *target.Locked, r Request, plan cl
 	if slices.Contains(slices.Concat(r.Skip, r.Project.Spec.SkipChecks), "subnet") {
 		return define()
 	}
-	held, err := host.Lock(ctx, l.Host, "subnets")
+	held, err := host.LockWithin(ctx, l.Host, "subnets", 5*time.Minute)
 	if err != nil {
 		return err
 	}
