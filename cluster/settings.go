@@ -56,6 +56,9 @@ func (p *parser) readSettings() {
 	p.readAddons(p.settings.get("addons"))
 
 	for _, id := range p.settings.get("skipChecks").items() {
+		if len(id.document.problems) > maxProblems {
+			break
+		}
 		if !slices.Contains(CheckIDs(), id.text()) {
 			id.fail("%s", notACheck(id.text()))
 		}

@@ -38,6 +38,13 @@ func TestPort22623IsClosedToTheHostAndOpenToTheNodes(t *testing.T) {
 		h.expectEqual("what bootstrap gets from "+address, c.on("192.168.126.10", "wget -qO- http://"+address+":22623/"), "secret")
 	}
 
+	t.Log("after a flush of the firewall")
+	h.Sh(t, "ebtables -t nat -F")
+	h.sh(asOutsider+"curl -sS --max-time 60 192.168.126.11:22623").expect(0, "secret")
+	// A guest that the busy machine does not run in time is taken for filtered.
+	h.eventually("start to notice", func() bool { return strings.Contains(h.must("start", "demo").String(), "closing port 22623 again") })
+	h.sh(asOutsider + "curl -sS --connect-timeout 1 192.168.126.11:22623").expect(timedOut)
+
 	t.Log("on a host that lets every account bind low ports")
 	h.Sh(t, "sysctl net.ipv4.ip_unprivileged_port_start=80")
 	c.up()

@@ -67,3 +67,12 @@ func TestDownGivesUpOnLogsWhoseLockAStrangerHolds(t *testing.T) {
 	h.must(downArgs(dir)...).expect(0, "logs of the removed nodes are left", lock+", which belongs to nobody")
 	h.expectEqual("networks", h.virsh("net-list", "--all", "--name"), "")
 }
+
+func TestDownNamesTheNodesOfAnUndefinedNetwork(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, sandbox.Options{})
+	h.must(upArgs(h.tinyDir("demo", 1, 0))...)
+	h.virsh("net-destroy demo; net-undefine demo")
+	h.run("down", "demo", "--yes").expect(1, "has been undefined", "demo-bootstrap, demo-master-0")
+	h.expectRunning("demo-bootstrap demo-master-0")
+}

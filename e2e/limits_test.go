@@ -46,6 +46,7 @@ func pastTheLimits() []tooMuch {
 		{name: "yaml-depth", settings: "a: " + strings.Repeat("[", 5000) + strings.Repeat("]", 5000) + "\n", refusal: "limit of 64 levels"},
 		{name: "node-keys", settings: "nodes:\n" + repeated(40_000, "  worker-%d: {}\n"), refusal: "is not a node of this cluster"},
 		{name: "unknown-keys", settings: repeated(80_000, "key%d: 1\n"), refusal: "key0"},
+		{name: "check-ids", settings: "skipChecks: [" + strings.Repeat("a,", 450_000) + "]\n", refusal: "is not a check"},
 		{name: "workers", file: "virtshift.yaml", content: many("worker: {count: 201}\n", "", 0), refusal: "200"},
 		{name: "disks", settings: "nodes: {master-0: {disks: [" + strings.Repeat("1GiB,", 9) + "]}}\n", refusal: "limit of 8"},
 		{name: "nics", settings: "networks: [a]\nnodes: {master-0: {nics: [" + strings.Repeat("a,", 9) + "]}}\n", refusal: "limit of 8"},
@@ -57,6 +58,9 @@ func pastTheLimits() []tooMuch {
 			"apiVersion: v1\nbaseDomain: example.test\nmetadata: {name: demo}\n"+
 				"platform:\n libvirt:\n  network:\n   dnsmasqOptions:\n   - name: address\n     value: ", "x", 1001)},
 		{name: "ignition-size", file: "master.ign", content: many("", " ", 64<<20+1), refusal: "64 MiB"},
+		{name: "ignition-values", file: "master.ign", refusal: "limit of 100000 values", content: func() string {
+			return `{"ignition": {"version": "3.2.0"}, "x": [` + strings.Repeat("0,", 30<<20) + "0]}"
+		}},
 		{name: "ignition-compressed", file: "master.ign", refusal: "64 MiB", content: func() string {
 			var packed bytes.Buffer
 			packer, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)

@@ -127,7 +127,9 @@ func TestANewServiceTakesOverFromTheFirst(t *testing.T) {
 	first := old.startService()
 	old.must(upArgs(h.balancedDir("demo"))...)
 	h.playNode("192.168.126.11", true)
-	h.must("start", "demo")
+	// The nodes' filter would cut this service off from port 22623.
+	h.run("start", "demo").expect(1, "older version", "preflight --fix")
+	h.expectEqual("the filter's rules", h.countFilterRules(), "0")
 
 	t.Log("a restart, as by a package, with no command after it")
 	h.check(first.Signal(syscall.SIGTERM))

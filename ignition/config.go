@@ -18,6 +18,8 @@ import (
 
 const (
 	maxConfigBytes = 64 << 20
+	// maxValues is many times what the installer's largest config has. Validation takes memory for each value, however short.
+	maxValues = 100_000
 	// maxNesting bounds configs that embed configs.
 	maxNesting = 8
 )

@@ -23,6 +23,9 @@ func isSpec2(version string) bool {
 // validate decodes a config that Ignition would accept. No error quotes a file's contents.
 func validate(raw []byte) (document, error) {
 	var doc document
+	if values := bytes.Count(raw, []byte(",")) + bytes.Count(raw, []byte("{")) + bytes.Count(raw, []byte("[")); values > maxValues {
+		return doc, fault.New("has more than the limit of %d values", maxValues).Remedy("encode large files in base64, or serve them over HTTP")
+	}
 	if err := json.Unmarshal(raw, &doc); err != nil {
 		return doc, describeJSON(raw, err)
 	}

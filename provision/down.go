@@ -3,6 +3,9 @@ package provision
 import (
 	"context"
 	"errors"
+	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -51,6 +54,7 @@ func Down(ctx context.Context, options Options, down DownOptions) (Removal, erro
 		if removal.Name == "" {
 			_, removal.Name, _, _ = project.Identify(options.dir(), options.URI)
 		}
+		err = checkNoNodesAreLeft(ctx, options, removal.Name)
 	}
 	if err == nil && !down.DryRun {
 		_ = onHost(ctx, options, func(h host.Host) error {
@@ -60,6 +64,40 @@ func Down(ctx context.Context, options Options, down DownOptions) (Removal, erro
 		})
 	}
 	return removal, err
+}
+
+// checkNoNodesAreLeft fails if a cluster that has no record still has domains, as after `virsh net-undefine`.
+// Without the record, nothing says which volumes are virtshift's, so they are not removed.
+func checkNoNodesAreLeft(ctx context.Context, options Options, name string) error {
+	conn, err := options.ref().Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	domains, err := conn.Libvirt.Domains(ctx)
+	if err != nil {
+		return err
+	}
+	nodeOfCluster := regexp.MustCompile(`^` + regexp.QuoteMeta(name) + `-(bootstrap|(master|worker)-\d+)$`)
+	var left []string
+	for _, domain := range domains {
+		if !nodeOfCluster.MatchString(domain.Name) {
+			continue
+		}
+		if definition, err := conn.Libvirt.DomainDefinition(ctx, domain); err == nil && record.IsNode(definition) {
+			left = append(left, domain.Name)
+		}
+	}
+	if len(left) == 0 {
+		return nil
+	}
+	// An up beside this command may have made the cluster since it was found absent.
+	if _, err := Status(ctx, options); !errors.Is(err, ErrNoCluster) {
+		return nil
+	}
+	slices.Sort(left)
+	return fault.New("the network %s, which held the cluster's record, has been undefined, and these nodes are left: %s", name, strings.Join(left, ", ")).
+		Remedy("define the network again from a copy of its XML, or remove those domains and the pool %s with virsh", name)
 }
 
 func removeCluster(ctx context.Context, options Options, down DownOptions) (Removal, error) {

@@ -30,7 +30,7 @@ func TestLogin(t *testing.T) {
 		"URI options":         {script: "mv id_ed25519 k; mv known_hosts h", uri: direct + "?keyfile=~/.ssh/k&known_hosts=~/.ssh/h"},
 		"agent":               {script: agent + "rm id_ed25519*", uri: direct},
 		"locked, in agent":    {script: agent + passphrase, config: "IdentitiesOnly yes\n", uri: direct},
-		"ProxyJump":           {config: alias + "Host far\n HostName 192.0.2.1\n Port 2222\n ProxyJump lab,root@192.0.2.1:2222\n", uri: "qemu+ssh://far/system"},
+		"ProxyJump":           {config: alias + "Host far\n HostName 192.0.2.1\n Port 2222\n ProxyJump root@192.0.2.1:2222,lab\n", uri: "qemu+ssh://far/system"},
 		"ProxyCommand":        {config: alias + " ProxyCommand busybox nc %h %p\n", uri: byAlias},
 		"Match exec":          {config: "Match exec true\n IdentityFile $HOME/.ssh/id_ed25519\n UserKnownHostsFile $HOME/.ssh/known_hosts\n" + alias, uri: byAlias},
 		"accept-new":          {script: "rm known_hosts", config: "StrictHostKeyChecking accept-new\n", uri: direct},

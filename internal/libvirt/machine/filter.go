@@ -37,6 +37,30 @@ func AttachFilter(ctx context.Context, libvirt Domains, rec *record.State, node 
 	return foreign, nil
 }
 
+// ReapplyFilter has libvirt write a filter's rules for a running node again, after somebody has deleted them.
+func ReapplyFilter(ctx context.Context, libvirt Domains, rec *record.State, node cluster.Node, filter string) error {
+	domain := rec.Domain(node.Name)
+	live, err := libvirt.DomainXML(ctx, domain)
+	if err != nil {
+		return err
+	}
+	hasFilter := func(nic *libvirtxml.DomainInterface) bool {
+		return nic.FilterRef != nil && nic.FilterRef.Filter == filter
+	}
+	for _, nic := range changeInterfaces(live, linksOf(rec, node), hasFilter) {
+		// libvirt acts only on a change of the interface.
+		bare := *nic
+		bare.FilterRef = nil
+		if err := libvirt.UpdateLiveInterface(ctx, domain, &bare); err != nil {
+			return err
+		}
+		if err := libvirt.UpdateLiveInterface(ctx, domain, nic); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // DetachFilter takes a network filter out of a node's definition, so that the node can boot on a host that cannot apply it.
 func DetachFilter(ctx context.Context, libvirt Domains, rec *record.State, node cluster.Node, filter string) error {
 	return redefineInterfaces(ctx, libvirt, rec, node, func(nic *libvirtxml.DomainInterface) bool {

@@ -99,6 +99,11 @@ func (r *State) DomainMetadata() string {
 	return fmt.Sprintf(`<virtshift:node xmlns:virtshift="%s" version="1" cluster="%s"/>`, namespace, r.UUID)
 }
 
+// IsNode reports whether a domain has the mark of DomainMetadata.
+func IsNode(domain *libvirtxml.Domain) bool {
+	return domain.Metadata != nil && strings.Contains(domain.Metadata.XML, namespace)
+}
+
 // find returns our element of a network's metadata, and the text around it.
 func find(network *libvirtxml.Network) (stored *element, before, after string) {
 	if network.Metadata == nil {

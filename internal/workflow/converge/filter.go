@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"time"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/parallel"
@@ -49,9 +51,36 @@ func closeConfigPort(ctx context.Context, c Cluster, nodes []cluster.Node) error
 			c.Events.Progressf(cluster.StepWarning, "network", node.Name,
 				"keeps your network filter %s, so port %d is open to the host unless that filter refers to %s",
 				foreign, clusternet.ConfigServerPort, filter)
+			return err
 		}
-		return err
+		if err != nil || !configServerAnswers(ctx, c, node) {
+			return err
+		}
+		c.Events.Progressf(cluster.StepNote, "network", node.Name,
+			"closing port %d again, since the filter's rules were gone", clusternet.ConfigServerPort)
+		return machine.ReapplyFilter(ctx, c.Libvirt, state, node, filter)
 	})
+}
+
+// configServerAnswers reports whether a running node accepts our connection to its config server, which the filter should drop.
+// A flush of the firewall deletes the filter's rules while libvirt still lists the filter, and only root can read those rules.
+func configServerAnswers(ctx context.Context, c Cluster, node cluster.Node) bool {
+	status, err := c.Libvirt.DomainStatus(ctx, c.Record.State().Domain(node.Name))
+	if err != nil || status.State != hypervisor.StateRunning {
+		return false
+	}
+	patience := 100 * time.Millisecond
+	if c.Host.Remote() {
+		patience = 500 * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	conn, err := c.Host.Dial(ctx, "tcp", netip.AddrPortFrom(node.IP, clusternet.ConfigServerPort).String())
+	if err != nil {
+		return false
+	}
+	_ = conn.Close()
+	return true
 }
 
 // defineFilter needs the networks to run, since an extra network's bridge gets a new MAC address each time that it starts.

@@ -4,6 +4,7 @@ package hostservice
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -47,6 +48,9 @@ func (s Service) HandOver(ctx context.Context, client service.Client) (service.L
 	return client.Sync(ctx, s.Records)
 }
 
+// errOutdated is the fault of a balancer that dials port 22623 from a source port which the nodes' filter drops.
+var errOutdated = errors.New("the host service is of an older version, which cannot reach the nodes' config servers")
+
 // sync is HandOver, and starts the service first if asked to.
 func (s Service) sync(ctx context.Context, start bool) (service.Listeners, error) {
 	var client service.Client
@@ -72,6 +76,9 @@ func (s Service) Sync(ctx context.Context, state *record.State) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if err == nil && len(needs.Balancer) > 0 && s.isOutdated(ctx) {
+		return fault.New("%w", errOutdated).Remedy("run `virtshift preflight --fix`, or restart `virtshift serve` if you run it yourself")
+	}
 	if err := faultOf(needs.Balancer, listeners, err); err != nil {
 		return fault.New("the cluster has no load balancer, since %w", err).Remedy("run `virtshift preflight --only load-balancer`")
 	}
@@ -79,6 +86,11 @@ func (s Service) Sync(ctx context.Context, state *record.State) error {
 		s.Events.Progressf(cluster.StepWarning, "service", "", "%s", warning)
 	}
 	return nil
+}
+
+func (s Service) isOutdated(ctx context.Context) bool {
+	client, err := service.Connect(ctx, s.Host)
+	return err == nil && client.IsOutdated()
 }
 
 // faultOf says why some addresses are not served, given an answer of the service.
