@@ -5,10 +5,12 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/fixtures/openshift"
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 	"github.com/virtshift/virtshift/internal/base/poll"
@@ -28,11 +30,23 @@ func TestOldSnapshotsRestoreToAWorkingCluster(t *testing.T) {
 	}
 
 	t.Run("within the hour", func(t *testing.T) { at(t, 45*time.Minute).expectQuickRestore() })
+	// To a command whose clock is ahead, running nodes look as they do after `virsh suspend` and `virsh resume`.
+	t.Run("a pause that virtshift did not make", func(t *testing.T) {
+		c := at(t, 3*time.Hour)
+		c.mustBeReady("wait").expect(0, "restarted Multus", "a new pod has started")
+		seconds, err := strconv.ParseInt(c.onNode("worker-0", "date +%s"), 10, 64)
+		if clock := time.Unix(seconds, 0); err != nil || time.Until(clock) < 2*time.Hour {
+			t.Fatalf("the worker's clock says %s (%v)", clock, err)
+		}
+	})
 	for _, age := range []time.Duration{day, 6 * week} {
 		t.Run(age.String(), func(t *testing.T) {
 			c := at(t, age)
-			c.mustBeReady("snapshot", "restore", "clean", "--yes").
-				expect(0, "restoring clean will be slow", "run `virtshift snapshot save demo clean --replace")
+			restore := c.start("snapshot", "restore", "clean", "--yes", "--dir", dir, "-o", "json")
+			restore.awaitStep("domain", cluster.StepDone)
+			beside := c.start("wait", "--dir", dir, "-o", "json")
+			expectNoCause(restore.wait().expect(0, "restoring clean will be slow", "run `virtshift snapshot save demo clean --replace"))
+			expectNoCause(beside.wait().expect(0, "a new pod has started"))
 			c.expectWorkingAndSteady()
 		})
 	}

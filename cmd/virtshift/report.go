@@ -114,7 +114,7 @@ func headline(outcome provision.Outcome) string {
 	case outcome.Stage == "":
 		return fmt.Sprintf("Cluster %s is stopped.", outcome.Name)
 	case outcome.Kubeconfig != "":
-		return fmt.Sprintf("Cluster %s has reached the stage %s. Its workers need `virtshift wait %[1]s` to be approved.", outcome.Name, outcome.Stage)
+		return fmt.Sprintf("Cluster %s has reached the stage %s. `virtshift wait %[1]s` approves any node that asks, and waits until the cluster is ready.", outcome.Name, outcome.Stage)
 	}
 	return fmt.Sprintf("Cluster %s has reached the stage %s.", outcome.Name, outcome.Stage)
 }

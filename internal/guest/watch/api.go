@@ -28,6 +28,8 @@ type API struct {
 	Resumed map[string]bool
 	// Unverified has the nodes on which a new pod must start before the cluster counts as ready.
 	Unverified map[string]bool
+	// ClockBehind, if set, is told when the nodes may have been paused, and since when. It is expected to end the wait.
+	ClockBehind func(since time.Time)
 	// SteadyFor is how long operators must have stopped progressing.
 	SteadyFor time.Duration
 	// Dial connects from the libvirt host, and Routers gives the addresses behind a route's name.
@@ -69,7 +71,11 @@ func (a API) Reachable(ctx context.Context) error {
 	startRecovery := sync.OnceFunc(func() { recovery.Go(func() { a.approveThroughRecovery(ctx) }) })
 	return Until(ctx, a.Events, "api", hint, func() (bool, string) {
 		node, err := a.Client.Ready(ctx)
-		if _, expired := expiredAt(err); expired && a.Recovery != nil {
+		_, expired := expiredAt(err)
+		switch {
+		case expired && a.ClockBehind != nil:
+			a.ClockBehind(time.Now()) // A cluster whose clock is behind sees no reason to renew the certificate.
+		case expired && a.Recovery != nil:
 			startRecovery()
 		}
 		if err != nil {

@@ -68,7 +68,7 @@ func (a API) nodeConditions(ctx context.Context, changed chan<- struct{}) (condi
 		hostname := a.Plan.Hostname(node)
 		judge := &nodeJudge{
 			hostname: hostname, poweredOn: a.PoweredOn[node.Name], resumed: a.Resumed[node.Name], leases: leases.Objects,
-			askKubelet: func() error { return a.askKubelet(ctx, hostname) },
+			askKubelet: func() error { return a.askKubelet(ctx, hostname) }, clockBehind: a.ClockBehind,
 		}
 		judges = append(judges, judge)
 		conditions = append(conditions, condition{name: "node", node: node.Name, hint: clusterHint, observe: describing(nodes, judge.judge)})

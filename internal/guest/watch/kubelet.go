@@ -13,6 +13,9 @@ import (
 // leaseDuration is how long a kubelet's Lease vouches for it. It is renewed every 10 s.
 const leaseDuration = 40 * time.Second
 
+// maxClockLag is more than a clock drifts, so a live node that is further behind has been paused.
+const maxClockLag = 5 * time.Minute
+
 // nodeJudge believes a Node's Ready only while its kubelet shows signs of life:
 // the condition is stored, so it outlasts a stop and comes back with a snapshot.
 type nodeJudge struct {
@@ -22,6 +25,8 @@ type nodeJudge struct {
 	leases    func() ([]coordinationv1.Lease, error)
 	// askKubelet takes the way that `oc logs` does, which needs the kubelet's serving certificate.
 	askKubelet func() error
+	// clockBehind is API.ClockBehind.
+	clockBehind func(since time.Time)
 
 	heartbeat, renewal change
 	answered           bool
@@ -97,8 +102,12 @@ func (j *nodeJudge) silence(heartbeat time.Time) string {
 	case i >= 0 && leases[i].Spec.RenewTime != nil:
 		renewed = leases[i].Spec.RenewTime.Time
 	}
+	alive := j.renewal.seen(renewed)
 	switch {
-	case j.renewal.seen(renewed):
+	case alive && j.clockBehind != nil && !renewed.IsZero() && time.Since(renewed) > maxClockLag:
+		j.clockBehind(renewed)
+		return "has a clock that is behind"
+	case alive:
 		return ""
 	case j.restarted():
 		return "has not renewed its Lease since it was started"

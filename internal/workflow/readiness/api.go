@@ -73,6 +73,7 @@ func (w waiter) withAPI(ctx context.Context, state *record.State, more func(cont
 		return err
 	}
 	defer api.Client.Close()
+	api.ClockBehind = w.clockBehind
 	if err := api.Reachable(ctx); err != nil {
 		return err
 	}

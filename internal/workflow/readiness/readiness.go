@@ -50,6 +50,8 @@ type waiter struct {
 	access
 	events cluster.Sink
 	stage  cluster.Stage
+	// clockBehind is watch.API's ClockBehind, for one pass through the stages.
+	clockBehind func(since time.Time)
 }
 
 // AfterStart watches a cluster to a stage, for the command that holds its lock and has just made every node run.

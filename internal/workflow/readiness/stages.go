@@ -16,7 +16,8 @@ import (
 	"github.com/virtshift/virtshift/internal/workflow/health"
 )
 
-// waitForStage begins again whenever another command adds or removes a worker, or stops or starts one node.
+// waitForStage begins again whenever another command adds or removes a worker, or stops or starts one node,
+// and once more if it finds that the nodes have been paused.
 func (w waiter) waitForStage(ctx context.Context) (Result, error) {
 	// After a removal that was cut short, DNS and the nodes would never match the plan.
 	if state := w.State; state.Bootstrapped() && state.Restoring == "" && !state.Removing {
@@ -28,16 +29,33 @@ func (w waiter) waitForStage(ctx context.Context) (Result, error) {
 		if err := w.awaitStarted(ctx); err != nil || w.stage == cluster.StageStarted {
 			return Result{}, err
 		}
-		state, err := w.state(ctx)
+		state, err := w.stateWithClocksSet(ctx)
 		if err != nil {
 			return Result{}, err
 		}
-		samePlan, stop := w.untilPlanChanges(ctx, state)
-		result, err := w.passStages(samePlan, state)
-		if stop(); !errors.Is(err, errPlanChanged) {
+		result, err := w.passUntilChange(ctx, state)
+		if pause, paused := errors.AsType[unrecordedPause](err); paused {
+			if err := w.recordPause(ctx, pause); err != nil {
+				return Result{}, err
+			}
+			continue
+		}
+		if !errors.Is(err, errPlanChanged) {
 			return result, err
 		}
 	}
+}
+
+// passUntilChange is passStages, but ends with errPlanChanged or an unrecordedPause as soon as the record is out of date.
+func (w waiter) passUntilChange(ctx context.Context, state *record.State) (Result, error) {
+	ctx, stop := w.untilPlanChanges(ctx, state)
+	defer stop()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if wereUntouched(state) {
+		w.clockBehind = func(since time.Time) { cancel(unrecordedPause{since}) }
+	}
+	return w.passStages(ctx, state)
 }
 
 // passStages does not take the later stages through ssh: a worker may sit in Ignition until the masters serve it.
