@@ -31,6 +31,18 @@ var order = binary.BigEndian
 // Is reports whether a file starts as qcow2 does.
 func Is(start []byte) bool { return bytes.HasPrefix(start, []byte(magic)) }
 
+// Backing returns the name of the file that an image stands on. It is empty if the start of the image holds no such name.
+func Backing(start []byte) string {
+	if !Is(start) || len(start) < version2Length {
+		return ""
+	}
+	at, size := order.Uint64(start[backingOffsetAt:]), uint64(order.Uint32(start[backingSizeAt:]))
+	if at == 0 || at > uint64(len(start)) || size > uint64(len(start))-at {
+		return ""
+	}
+	return string(start[at : at+size])
+}
+
 // Rebase returns the start of an image with a header that names the qcow2 file at backing, unless
 // that is empty, and no other file. It drops the header's extensions, none of which holds guest data.
 func Rebase(start []byte, backing string) ([]byte, error) {

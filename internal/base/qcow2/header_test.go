@@ -18,14 +18,10 @@ func sample(changes map[int]byte) []byte {
 	return start
 }
 
-func backingOf(start []byte) string {
-	return string(start[order.Uint64(start[backingOffsetAt:]):][:order.Uint32(start[backingSizeAt:])])
-}
-
 func TestRebaseNamesOneFileOnly(t *testing.T) {
 	for _, backing := range []string{"", "/pool/base.qcow2"} {
 		got, err := Rebase(sample(map[int]byte{backingOffsetAt + 7: version3Length + 8, backingSizeAt + 3: 11}), backing)
-		if err != nil || backingOf(got) != backing || bytes.Contains(got, []byte("shadow")) {
+		if err != nil || Backing(got) != backing || bytes.Contains(got, []byte("shadow")) {
 			t.Errorf("on %q: got %q, %v", backing, bytes.TrimRight(got, "\x00"), err)
 		}
 	}
@@ -55,11 +51,14 @@ func TestRebaseRefuses(t *testing.T) {
 func FuzzRebase(f *testing.F) {
 	f.Add(sample(nil)[:600], "/pool/base.qcow2")
 	f.Fuzz(func(t *testing.T, start []byte, backing string) {
+		if name := Backing(start); !bytes.Contains(start, []byte(name)) {
+			t.Fatalf("the backing file %q is not in the header", name)
+		}
 		got, err := Rebase(start, backing)
 		if err != nil {
 			return
 		}
-		if again, err := Rebase(got, backing); err != nil || !bytes.Equal(again, got) || len(got) != len(start) || backingOf(got) != backing {
+		if again, err := Rebase(got, backing); err != nil || !bytes.Equal(again, got) || len(got) != len(start) || Backing(got) != backing {
 			t.Errorf("got %q, and then %q, %v", got, again, err)
 		}
 	})

@@ -1,17 +1,21 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/fault"
 	"github.com/virtshift/virtshift/internal/base/parallel"
+	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 )
@@ -30,8 +34,16 @@ const (
 	MovedDisk
 	// LibvirtSnapshot is a snapshot that libvirt keeps of the domain. Reverting to it needs the layer that was then in use.
 	LibvirtSnapshot
-	// DependentFile is somebody else's file in the pool that stands on a layer of the node.
+	// DependentFile is somebody else's file in the pool, or a disk of any domain, that stands on a layer of the node.
 	DependentFile
+	// RelocatedDisk is a disk whose top layer has left the pool, and that the domain has on another file instead.
+	RelocatedDisk
+	// OrphanedOverlay is somebody else's overlay on the top layer of a node that has no domain. It may hold the node's latest data.
+	OrphanedOverlay
+	// RebasedLayer is a layer that no longer stands on the layer beneath it, as after `qemu-img convert` or `virsh blockpull`.
+	RebasedLayer
+	// RebasedBottom is RebasedLayer for a disk's lowest layer, which virtshift left on the base image or on nothing.
+	RebasedBottom
 )
 
 // Difference is one change to one node.
@@ -43,48 +55,32 @@ type Difference struct {
 }
 
 // Compare looks for the given changes in the domains and layers of some nodes. It changes nothing.
-func (p *Pool) Compare(ctx context.Context, rec *record.State, nodes []cluster.Node, wanted Changes) ([]Difference, error) {
-	var backings map[string]string
-	if wanted&DependentFile != 0 {
-		var err error
-		if backings, err = p.foreignBackings(ctx, rec); err != nil {
-			return nil, err
-		}
-	}
+func (p *Pool) Compare(ctx context.Context, h host.Host, rec *record.State, nodes []cluster.Node, wanted Changes) ([]Difference, error) {
+	dependents := sync.OnceValues(func() ([]dependent, error) { return (&overlayReader{pool: p, host: h, rec: rec}).findDependents(ctx) })
 	perNode, err := parallel.Map(nodes, func(node cluster.Node) ([]Difference, error) {
 		if !rec.Machines[node.Name].Booted {
 			return nil, nil // Its disks hold nothing yet.
 		}
-		c := comparison{pool: p, rec: rec, node: node, wanted: wanted}
-		err := c.run(ctx, backings)
+		c := comparison{pool: p, host: h, rec: rec, node: node, wanted: wanted, dependents: dependents}
+		err := c.run(ctx)
 		return c.found, err
 	})
 	return slices.Concat(perNode...), err
 }
 
-// foreignBackings maps each of other people's overlays in the pool to the path of the file beneath it.
-func (p *Pool) foreignBackings(ctx context.Context, rec *record.State) (map[string]string, error) {
-	backings := map[string]string{}
-	for _, volume := range p.present {
-		if slices.Contains(rec.Volumes, owner(volume)) {
-			continue
-		}
-		backing, err := p.backingOf(ctx, rec, volume)
-		if err != nil && !errors.Is(err, hypervisor.ErrNotFound) {
-			return nil, err
-		}
-		backings[volume] = backing
-	}
-	return backings, nil
-}
-
 // comparison collects the differences of one node.
 type comparison struct {
 	pool   *Pool
+	host   host.Host
 	rec    *record.State
 	node   cluster.Node
 	wanted Changes
-	found  []Difference
+	// dependents searches the host once for all nodes.
+	dependents func() ([]dependent, error)
+
+	found []Difference
+	// relocated lists the layers that are gone from the pool because the domain has them elsewhere.
+	relocated []string
 }
 
 func (c *comparison) add(change Changes, err error) {
@@ -93,13 +89,15 @@ func (c *comparison) add(change Changes, err error) {
 	}
 }
 
-func (c *comparison) run(ctx context.Context, foreignBackings map[string]string) error {
-	domains, err := c.readDomains(ctx)
+func (c *comparison) run(ctx context.Context) error {
+	domains, err := readDomains(ctx, c.pool.libvirt, c.rec.Domain(c.node.Name))
 	if err != nil {
 		return err
 	}
 	for _, domain := range domains {
-		c.compareDisks(domain)
+		if err := c.compareDisks(ctx, domain); err != nil {
+			return err
+		}
 	}
 	c.findLostLayers(domains)
 	if c.wanted&LibvirtSnapshot != 0 && len(domains) > 0 {
@@ -107,35 +105,52 @@ func (c *comparison) run(ctx context.Context, foreignBackings map[string]string)
 			return err
 		}
 	}
-	c.findDependentFiles(foreignBackings)
-	return nil
+	if c.wanted&OrphanedOverlay != 0 && len(domains) == 0 {
+		if err := c.findOrphanedOverlays(); err != nil {
+			return err
+		}
+	}
+	if c.wanted&DependentFile != 0 {
+		if err := c.findDependentFiles(); err != nil {
+			return err
+		}
+	}
+	return c.findRebasedLayers(ctx)
 }
 
-// readDomains returns the node's domain as it runs, if it does, and as it is defined, if it is.
-func (c *comparison) readDomains(ctx context.Context) ([]*libvirtxml.Domain, error) {
-	ref := c.rec.Domain(c.node.Name)
-	domain, err := c.pool.libvirt.DomainXML(ctx, ref)
+// readDomains returns a domain as it runs, if it does, and as it is defined, if it is.
+func readDomains(ctx context.Context, libvirt Domains, ref hypervisor.Domain) ([]*libvirtxml.Domain, error) {
+	domain, err := libvirt.DomainXML(ctx, ref)
 	if errors.Is(err, hypervisor.ErrNotFound) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
+	domains := []*libvirtxml.Domain{domain}
 	if domain.ID == nil {
-		return []*libvirtxml.Domain{domain}, nil
+		return domains, nil
 	}
-	definition, err := c.pool.libvirt.DomainDefinition(ctx, ref)
-	return []*libvirtxml.Domain{domain, definition}, err
+	definition, err := libvirt.DomainDefinition(ctx, ref)
+	if errors.Is(err, hypervisor.ErrNotFound) {
+		return nil, nil // It was transient, and has just ended.
+	}
+	if err != nil {
+		return domains, err
+	}
+	return append(domains, definition), nil
 }
 
-func (c *comparison) compareDisks(domain *libvirtxml.Domain) {
+func (c *comparison) compareDisks(ctx context.Context, domain *libvirtxml.Domain) error {
 	hw, name := HardwareOf(c.rec, c.node), domain.Name
 	for _, disk := range domain.Devices.Disks {
 		file, recorded, device := DiskPath(disk), hw.fileOf(disk), disk.Target.Dev
 		switch {
 		case !isOurs(disk) || file == recorded:
 		case c.pool.isForeign(c.rec, file):
-			c.add(ForeignDisk, foreignDiskError(c.rec, name, disk, recorded))
+			if err := c.addForeignDisk(ctx, name, disk, recorded); err != nil {
+				return err
+			}
 		default:
 			c.add(MovedDisk, fault.Invalid("disk %s of domain %s is on %s, but virtshift left it on %s", device, name, file, recorded).
 				Remedy("put it back with `virsh edit %s`, or restore a snapshot", name))
@@ -147,6 +162,34 @@ func (c *comparison) compareDisks(domain *libvirtxml.Domain) {
 				Remedy("attach it again with the serial %s, or restore a snapshot", extra.Serial))
 		}
 	}
+	return nil
+}
+
+// addForeignDisk tells a disk that has been moved out of the pool from an overlay or a copy.
+func (c *comparison) addForeignDisk(ctx context.Context, domain string, disk libvirtxml.DomainDisk, recorded string) error {
+	top := path.Base(recorded)
+	if recorded == "" || c.pool.Has(top) {
+		c.add(ForeignDisk, foreignDiskError(c.rec, domain, disk, recorded))
+		return nil
+	}
+	beneath, err := (&overlayReader{pool: c.pool, host: c.host, rec: c.rec}).layerUnderDisk(ctx, disk)
+	if err != nil {
+		return err
+	}
+	if beneath == top {
+		c.add(ForeignDisk, fault.Invalid("disk %s of domain %s is on %s, which stands on %s, and that layer is gone",
+			disk.Target.Dev, domain, DiskPath(disk), recorded).Remedy("put the layer back"))
+		return nil
+	}
+	moved := fault.Invalid("disk %s of domain %s has been moved from %s to %s", disk.Target.Dev, domain, recorded, DiskPath(disk)).
+		Remedy("stop the node, move the file back, and point the domain at it with `virsh edit %s`", domain)
+	if c.rec.Machines[c.node.Name].Refit {
+		c.add(ForeignDisk, moved) // The node cannot boot, since finishing its resize needs the layer.
+		return nil
+	}
+	c.relocated = append(c.relocated, top)
+	c.add(RelocatedDisk, moved)
+	return nil
 }
 
 func hasSerial(domain *libvirtxml.Domain, serial string) bool {
@@ -179,7 +222,7 @@ func (c *comparison) findLostLayers(domains []*libvirtxml.Domain) {
 			continue
 		}
 		for _, layer := range chain(c.rec, disk) {
-			if !c.pool.Has(layer) {
+			if !c.pool.Has(layer) && !slices.Contains(c.relocated, layer) {
 				c.add(LostLayer, fault.New("%s, which holds a disk of %s, is gone", c.rec.Path(layer), c.node.Name).
 					Remedy("put the file back, or restore a snapshot that does not need it"))
 			}
@@ -199,17 +242,87 @@ func (c *comparison) findLibvirtSnapshots(ctx context.Context) error {
 	return nil
 }
 
-func (c *comparison) findDependentFiles(foreignBackings map[string]string) {
-	var layers []string
-	eachStorage(c.rec, func(node string, storage record.Storage) {
-		if node == c.node.Name {
-			layers = append(layers, volumesOf(c.rec, storage)...)
-		}
-	})
-	for _, volume := range c.pool.present {
-		if backing := foreignBackings[volume]; isRecorded(c.rec, backing) && slices.Contains(layers, path.Base(backing)) {
-			c.add(DependentFile, fault.Invalid("%s, which virtshift did not make, stands on %s", c.rec.Path(volume), backing).
-				Remedy("delete that overlay, or make it stand alone with `qemu-img rebase -b ''`"))
+func (c *comparison) findOrphanedOverlays() error {
+	dependents, err := c.dependents()
+	if err != nil {
+		return err
+	}
+	for _, overlay := range dependents {
+		if slices.Contains(c.rec.Machines[c.node.Name].AllDisks(), overlay.layer) {
+			c.add(OrphanedOverlay, fault.Invalid("the domain of %s is gone, and its latest data may be in %s, which stands on %s",
+				c.node.Name, overlay.name, c.rec.Path(overlay.layer)).
+				Remedy("to keep that data in the node, merge the overlay with `qemu-img commit`; then delete the overlay"))
 		}
 	}
+	return nil
+}
+
+func (c *comparison) findDependentFiles() error {
+	dependents, err := c.dependents()
+	if err != nil {
+		return err
+	}
+	layers := c.recordedBackings()
+	for _, overlay := range dependents {
+		if _, ours := layers[overlay.layer]; ours {
+			c.add(DependentFile, fault.Invalid("%s, which virtshift did not make, stands on %s", overlay.name, c.rec.Path(overlay.layer)).
+				Remedy("remove that disk, or make its overlay stand alone with `qemu-img rebase -b ''`"))
+		}
+	}
+	return nil
+}
+
+// recordedBackings maps each layer of the node and of its snapshots to the path that virtshift wrote in the layer's header.
+func (c *comparison) recordedBackings() map[string]string {
+	backings := map[string]string{}
+	eachStorage(c.rec, func(node string, storage record.Storage) {
+		if node != c.node.Name {
+			return
+		}
+		for _, disk := range storage.AllDisks() {
+			for _, layer := range chain(c.rec, disk) {
+				switch beneath := c.rec.Layers[layer]; {
+				case beneath != "":
+					backings[layer] = c.rec.Path(beneath)
+				case disk == storage.Disk:
+					backings[layer] = path.Clean(c.rec.BaseImage)
+				default:
+					backings[layer] = ""
+				}
+			}
+		}
+	})
+	return backings
+}
+
+func (c *comparison) findRebasedLayers(ctx context.Context) error {
+	recorded := c.recordedBackings()
+	for _, layer := range slices.Sorted(maps.Keys(recorded)) {
+		change := RebasedLayer
+		if c.rec.Layers[layer] == "" {
+			change = RebasedBottom
+		}
+		if c.wanted&change == 0 || !c.pool.Has(layer) {
+			continue
+		}
+		backing, err := backingOf(ctx, c.pool.libvirt, c.rec.Volume(layer))
+		if err != nil {
+			return err
+		}
+		if backing != recorded[layer] && !c.pool.isLeftByMerge(c.rec, layer, backing) {
+			c.add(change, rebasedLayerError(c.rec.Path(layer), backing, recorded[layer]))
+		}
+	}
+	return nil
+}
+
+// rebasedLayerError advises a rebase without -u, which copies whatever differs, so that the guest's data stays the same.
+func rebasedLayerError(file, backing, recorded string) error {
+	options := "-b ''"
+	if recorded != "" {
+		options = "-F qcow2 -b " + recorded
+	}
+	const none = "no other file"
+	return fault.Invalid("%s stands on %s, but virtshift left it on %s", file, cmp.Or(backing, none), cmp.Or(recorded, none)).
+		Remedy("stop the node and run `qemu-img rebase %s %s` as root, which keeps the disk's data", options, file)
 }

@@ -2,30 +2,29 @@ package machine
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
+	"path"
+	"regexp"
 
 	"github.com/virtshift/virtshift/internal/base/qcow2"
-	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 )
 
-// RepairHeaders makes the layers of some disks stand on the layers that the record names, and returns those that did not.
-// A power cut can undo a header that a merge has rewritten. No guest may be writing to the disks.
-func (p *Pool) RepairHeaders(ctx context.Context, h host.Host, rec *record.State, disks []string) (repaired []string, err error) {
+// RepairHeaders rewrites the headers that a power cut or an interrupted merge has left wrong in some disks, and returns those layers.
+// It keeps every other header, since the layer's data may depend on it. No guest may be writing to the disks.
+func (p *Pool) RepairHeaders(ctx context.Context, rec *record.State, disks []string) (repaired []string, err error) {
 	for _, disk := range disks {
 		for _, layer := range chain(rec, disk) {
 			if rec.Layers[layer] == "" || !p.Has(layer) {
 				continue
 			}
 			recorded := rec.Path(rec.Layers[layer])
-			backing, err := p.backingOf(ctx, rec, layer)
+			backing, err := backingOf(ctx, p.libvirt, rec.Volume(layer))
 			if err != nil {
 				return nil, err
 			}
-			if backing == recorded || p.isSomebodyElsesFile(ctx, h, rec, backing) {
+			if backing == recorded || !p.isLeftByMerge(rec, layer, backing) {
 				continue
 			}
 			if err := rebase(ctx, p.libvirt, rec.Volume(layer), recorded); err != nil {
@@ -37,21 +36,26 @@ func (p *Pool) RepairHeaders(ctx context.Context, h host.Host, rec *record.State
 	return repaired, nil
 }
 
-func (p *Pool) isSomebodyElsesFile(ctx context.Context, h host.Host, rec *record.State, file string) bool {
-	if file == "" || !p.isForeign(rec, file) {
+// layerName matches the names that reserveName gives to layers, and captures the node.
+var layerName = regexp.MustCompile(`^(.+?)(?:-disk\d)?(?:\.\d+)?\.qcow2$`)
+
+// isLeftByMerge reports whether a header names another layer of the same node. A merge has deleted that layer,
+// whose name a later layer may have taken, or was about to put that layer in the record.
+func (p *Pool) isLeftByMerge(rec *record.State, layer, backing string) bool {
+	if rec.Layers[layer] == "" || path.Dir(backing) != rec.PoolPath || p.isForeign(rec, backing) {
 		return false
 	}
-	_, err := h.Stat(ctx, file)
-	return !errors.Is(err, fs.ErrNotExist)
+	own, named := layerName.FindStringSubmatch(layer), layerName.FindStringSubmatch(path.Base(backing))
+	return own != nil && named != nil && own[1] == named[1]
 }
 
 // backingOf returns the path in a volume's header, as of the pool's last refresh. It is empty if the volume stands on nothing.
-func (p *Pool) backingOf(ctx context.Context, rec *record.State, volume string) (string, error) {
-	description, err := p.libvirt.VolumeXML(ctx, rec.Volume(volume))
-	if err != nil || description.BackingStore == nil {
+func backingOf(ctx context.Context, libvirt Storage, volume hypervisor.Volume) (string, error) {
+	description, err := libvirt.VolumeXML(ctx, volume)
+	if err != nil || description.BackingStore == nil || description.BackingStore.Path == "" {
 		return "", err
 	}
-	return description.BackingStore.Path, nil
+	return path.Clean(description.BackingStore.Path), nil
 }
 
 // capacityOf returns the size in a layer's header, which is what the guest sees. `virsh blockresize` changes that size.

@@ -15,16 +15,18 @@ import (
 // Each of these is what somebody else must not have changed in a node, for a command to do that to the node's disks.
 // This is the one place that decides it. A command keeps every change that it does not refuse.
 const (
-	// ToBoot writes only where the domain already points.
-	ToBoot = machine.LostLayer
+	// ToBoot writes only where the domain already points, or to the recorded layers if the node has no domain.
+	ToBoot = machine.LostLayer | machine.OrphanedOverlay
 	// ToCopy reads the layers that the record names, so those must hold all of the node's data.
-	ToCopy = machine.LostLayer | machine.ForeignDisk | machine.MovedDisk
+	ToCopy = ToBoot | machine.ForeignDisk | machine.RelocatedDisk | machine.MovedDisk
+	// ToExport copies layers whose headers an import writes afresh.
+	ToExport = ToCopy | machine.RebasedLayer | machine.RebasedBottom
 	// ToFreeze puts the layers under a snapshot, after which nothing may write to them.
 	ToFreeze = ToCopy | machine.LibvirtSnapshot
 	// ToDiscard deletes layers. It is how a lost or moved disk is replaced.
-	ToDiscard = machine.ForeignDisk | machine.LibvirtSnapshot | machine.DependentFile
+	ToDiscard = machine.ForeignDisk | machine.RelocatedDisk | machine.LibvirtSnapshot | machine.DependentFile
 	// ToMerge writes to some layers, and deletes others.
-	ToMerge = ToDiscard | ToCopy
+	ToMerge = ToDiscard | ToCopy | machine.RebasedLayer
 )
 
 // CheckNodes compares some nodes with the record before a command acts on their disks.
@@ -37,7 +39,7 @@ func CheckNodes(ctx context.Context, c Cluster, nodes []cluster.Node, refused ma
 	if err != nil {
 		return err
 	}
-	differences, err := pool.Compare(ctx, c.Record.State(), nodes, refused)
+	differences, err := pool.Compare(ctx, c.Host, c.Record.State(), nodes, refused)
 	if err != nil {
 		return err
 	}
@@ -68,7 +70,7 @@ func CheckProcesses(ctx context.Context, c Cluster) error {
 
 // RepairHeaders is machine.Pool.RepairHeaders, with a note for each layer.
 func RepairHeaders(ctx context.Context, c Cluster, pool *machine.Pool, node string, disks []string) error {
-	repaired, err := pool.RepairHeaders(ctx, c.Host, c.Record.State(), disks)
+	repaired, err := pool.RepairHeaders(ctx, c.Record.State(), disks)
 	for _, layer := range repaired {
 		c.Events.Progressf(cluster.StepNote, "domain", node, "repaired the header of %s, which named the wrong layer beneath it", layer)
 	}
@@ -81,6 +83,8 @@ type bootCheck struct {
 	refused []machine.Difference
 	// resizeWaits names the nodes whose disks cannot be resized yet.
 	resizeWaits []string
+	// relocated names the nodes that boot from a disk that has been moved out of the pool.
+	relocated []string
 }
 
 func (b bootCheck) refuses(n machine.Status) bool {
@@ -101,20 +105,25 @@ func checkBeforeBoot(ctx context.Context, c Cluster, statuses []machine.Status) 
 	if err != nil {
 		return check, err
 	}
-	differences, err := pool.Compare(ctx, state, nodes, ToCopy)
+	differences, err := pool.Compare(ctx, c.Host, state, nodes, ToCopy)
 	if err != nil {
 		return check, err
 	}
 	for _, difference := range differences {
-		refused := ToBoot
-		if !pool.Has(state.Machines[difference.Node].Disk) {
-			refused = machine.ForeignDisk // ReserveNode refuses such a node, or has its domain defined afresh.
+		if difference.Change == machine.RelocatedDisk {
+			check.relocated = append(check.relocated, difference.Node)
+		}
+	}
+	for _, difference := range differences {
+		refused, relocated := ToBoot, slices.Contains(check.relocated, difference.Node)
+		if !pool.Has(state.Machines[difference.Node].Disk) && !relocated {
+			refused = machine.ForeignDisk | machine.OrphanedOverlay // ReserveNode refuses such a node, or has its domain defined afresh.
 		}
 		switch {
 		case difference.Change&refused != 0:
 			check.refused = append(check.refused, difference)
 		case difference.Change == machine.LostLayer || slices.Contains(check.resizeWaits, difference.Node):
-		case resizesDisks(state, difference.Node):
+		case resizesDisks(state, difference.Node) || relocated && resizes(state, difference.Node):
 			check.resizeWaits = append(check.resizeWaits, difference.Node)
 			c.Events.Progressf(cluster.StepWarning, "domain", difference.Node, "its resize waits for a later start: %v", difference.Err)
 		}
@@ -125,6 +134,12 @@ func checkBeforeBoot(ctx context.Context, c Cluster, statuses []machine.Status) 
 		}
 	}
 	return check, nil
+}
+
+// resizes reports whether a node's next boot is to change any of its hardware.
+func resizes(state *record.State, name string) bool {
+	now, _ := state.Plan.Node(name)
+	return state.AtNextBoot(now)[0] != now
 }
 
 // resizesDisks reports whether a node's next boot is to grow or add a disk.

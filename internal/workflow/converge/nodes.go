@@ -31,7 +31,7 @@ func runNodes(ctx context.Context, c Cluster, nodes []cluster.Node) error {
 		return err
 	}
 	idle = slices.DeleteFunc(idle, check.refuses)
-	if err := buildNodes(ctx, c, slices.DeleteFunc(slices.Clone(idle), machine.Status.Active), check.resizeWaits); err != nil {
+	if err := buildNodes(ctx, c, slices.DeleteFunc(slices.Clone(idle), machine.Status.Active), check); err != nil {
 		return err
 	}
 	accepted := machine.Where(statuses, func(n machine.Status) bool { return !check.refuses(n) })
@@ -49,7 +49,7 @@ func runNodes(ctx context.Context, c Cluster, nodes []cluster.Node) error {
 	return errors.Join(CatchUp(ctx, c), firstOfEachNode(check.refused))
 }
 
-func buildNodes(ctx context.Context, c Cluster, stopped []machine.Status, resizeWaits []string) error {
+func buildNodes(ctx context.Context, c Cluster, stopped []machine.Status, check bootCheck) error {
 	if len(stopped) == 0 {
 		return nil
 	}
@@ -59,7 +59,10 @@ func buildNodes(ctx context.Context, c Cluster, stopped []machine.Status, resize
 	}
 	err = c.Record.Update(ctx, func(state *record.State) error {
 		for _, n := range stopped {
-			if !resumes(n) && !slices.Contains(resizeWaits, n.Name) {
+			if slices.Contains(check.relocated, n.Name) {
+				continue // ReserveNode would take the disk for lost.
+			}
+			if !resumes(n) && !slices.Contains(check.resizeWaits, n.Name) {
 				state.ApplyResize(n.Name)
 			}
 			node, _ := state.Plan.Node(n.Name)

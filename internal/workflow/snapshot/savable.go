@@ -44,7 +44,7 @@ func CheckSavable(ctx context.Context, c converge.Cluster, request Request) (run
 
 // CheckDisks makes sure that a copy of the nodes' own disks has all of their data. what names the copy in messages.
 func CheckDisks(ctx context.Context, c converge.Cluster, what string, force bool) error {
-	return checkDisks(ctx, c, what, force, converge.ToCopy)
+	return checkDisks(ctx, c, what, force, converge.ToExport)
 }
 
 func checkDisks(ctx context.Context, c converge.Cluster, what string, force bool, refused machine.Changes) error {
