@@ -47,6 +47,62 @@ func TestANodeThatCouldNotStartAgainIsNotStopped(t *testing.T) {
 	h.expectEqual("the master's domain", h.virsh("domid", "demo-master-0"), process)
 }
 
+func TestANodeWhoseDefinitionCouldNotStartIsNotStopped(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, sandbox.Options{})
+	dir := h.tinyDir("demo", 1, 0)
+	h.must(upArgs(dir)...)
+	h.must("snapshot", "save", "demo", "a")
+	h.defineNetwork("theirs")
+	var (
+		reboot  = []string{"node", "reboot", "demo", "master-0", "--force"}
+		export  = []string{"export", "demo", sandbox.TempDir(t) + "/demo.vsx", "--with-pull-secret", "--stop-timeout", "1s"}
+		restore = []string{"snapshot", "restore", "demo", "a", "--disks-only", "--yes"}
+	)
+	expectRefused := func(code int, phrases ...string) {
+		t.Helper()
+		for _, command := range [][]string{reboot, export, restore} {
+			h.expectRefusedWithNodesRunning(command, code, phrases...)
+		}
+	}
+
+	h.Sh(t, "truncate -s 1M "+extraDisk+"; virsh attach-disk demo-master-0 "+extraDisk+" vdb --mode readonly --config; rm "+extraDisk)
+	expectRefused(1, extraDisk, "is gone")
+	h.virsh("detach-disk demo-master-0 vdb --config")
+
+	h.virsh("attach-interface demo-master-0 network theirs --model virtio --mac 52:54:00:aa:bb:cc --config")
+	expectRefused(1, "virsh net-start theirs")
+	h.virsh("detach-interface demo-master-0 network --mac 52:54:00:aa:bb:cc --config")
+
+	h.virsh("setmaxmem demo-master-0 900G --config; setmem demo-master-0 900G --config")
+	expectRefused(3, "[memory]", "domain demo-master-0", "921600 MiB")
+	h.virsh("setmaxmem demo-master-0 64M --config")
+
+	// More vCPUs than the host has CPUs are no obstacle to the reboots below.
+	h.virsh("setvcpus demo-master-0 6 --maximum --config; setvcpus demo-master-0 6 --config")
+
+	t.Log("an account that can look into neither the pools nor the cluster's directory")
+	pool, images := h.poolDir("demo"), h.poolDir("virtshift-images")
+	image := h.Sh(t, "ls "+images+"/*.qcow2")
+	h.AddUser(t, "bob", "libvirt")
+	bob := h.as("bob")
+	h.Sh(t, "chmod 700 "+dir+"; for pool in "+pool+" "+images+"; do chown $(stat -c %u "+pool+"/master-0.qcow2) $pool; chmod 700 $pool; done")
+	bob.run("export", "demo", "-").expect(2, dir, "permission denied")
+	h.Must(t, "mv", image, image+".away")
+	expectRefused(1, image, "base image")
+	bob.expectRefusedWithNodesRunning(reboot, 1, image, "base image")
+	h.Must(t, "mv", image+".away", image)
+	bob.must(reboot...)
+
+	t.Log("the Ignition volume is written again if the directory is there")
+	h.Sh(t, "rm "+pool+"/master-0.ign; mv "+dir+" "+dir+"-moved")
+	h.expectRefusedWithNodesRunning(reboot, 2, pool+"/master-0.ign", "--dir")
+	h.Must(t, "mv", dir+"-moved", dir)
+	laptop, _ := h.laptop()
+	laptop.must(reboot...)
+	h.expectRunning("demo-bootstrap demo-master-0")
+}
+
 // relayAPI stands a real API server at the address of the first master, whose guest only halts, until stop is called.
 func (h *testHost) relayAPI(server *apiserver.Server) (stop func()) {
 	h.t.Helper()

@@ -3,7 +3,9 @@ package ignition
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/fault"
+	"github.com/virtshift/virtshift/internal/base/userfile"
 )
 
 const stampVersion = 1
@@ -114,6 +117,9 @@ func LoadGenerated(clusterDir string) (*Assets, error) {
 	dir := filepath.Join(clusterDir, assetsDir)
 	origin := readStamp(dir)
 	if origin.Version == 0 {
+		if _, err := userfile.Read(filepath.Join(dir, stampFile), 0); errors.Is(err, fs.ErrPermission) {
+			return nil, err
+		}
 		return nil, fmt.Errorf("%s holds no finished assets", dir)
 	}
 	if err := origin.checkVersion(dir); err != nil {

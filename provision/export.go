@@ -53,12 +53,15 @@ func Export(ctx context.Context, options Options, path string, export ExportOpti
 			return Outcome{}, err
 		}
 		defer out.Discard()
-		prepared, err := prepareExport(ctx, l, out, export)
+		prepared, err := prepareExport(ctx, l, export)
 		if err != nil {
 			return Outcome{}, err
 		}
 		restart, err := checkRestart(ctx, l, export.Force)
 		if err != nil {
+			return Outcome{}, err
+		}
+		if err := prepared.CheckSpace(ctx, out); err != nil {
 			return Outcome{}, err
 		}
 		if export.RenewCertificates {
@@ -89,7 +92,7 @@ func Export(ctx context.Context, options Options, path string, export ExportOpti
 }
 
 // prepareExport refuses, while the nodes still run, an export that may not or cannot be written.
-func prepareExport(ctx context.Context, l *target.Locked, out *transfer.Output, export ExportOptions) (*transfer.Export, error) {
+func prepareExport(ctx context.Context, l *target.Locked, export ExportOptions) (*transfer.Export, error) {
 	if err := recovery.Settle(ctx, l.Cluster, recovery.Save); err != nil {
 		return nil, err
 	}
@@ -103,7 +106,7 @@ func prepareExport(ctx context.Context, l *target.Locked, out *transfer.Output, 
 	if !export.WithPullSecret && prepared.HoldsLogin(ctx) {
 		return nil, fault.Invalid("%w", ErrPullSecret).Remedy("add --with-pull-secret if all who get the export may use that login")
 	}
-	return prepared, prepared.CheckSpace(ctx, out)
+	return prepared, nil
 }
 
 // checkRestart reports whether the nodes are to run after the export, and verifies that they can start again.
@@ -120,7 +123,7 @@ func checkRestart(ctx context.Context, l *target.Locked, force bool) (restart bo
 	} else if !slices.ContainsFunc(statuses, machine.Status.Active) {
 		return false, nil
 	}
-	return true, hostcheck.BeforeStart(ctx, l, state.AtNextBoot(state.NodesToRun()...), force)
+	return true, hostcheck.BeforeRestart(ctx, l, state.AtNextBoot(state.NodesToRun()...), state.NodesToRun(), force)
 }
 
 func stopAndWrite(ctx context.Context, l *target.Locked, prepared *transfer.Export, out *transfer.Output, export ExportOptions) error {

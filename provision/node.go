@@ -75,9 +75,6 @@ func RebootNode(ctx context.Context, options Options, name string, reboot NodeOp
 		if err := checkReboot(ctx, l, node); err != nil {
 			return Outcome{}, err
 		}
-		if err := converge.CheckNodes(ctx, l.Cluster, []cluster.Node{node}, converge.ToBoot); err != nil {
-			return Outcome{}, err
-		}
 		if _, err := converge.StopNode(ctx, l.Cluster, node, reboot.shutdownTimeout()); err != nil {
 			return Outcome{}, err
 		}
@@ -130,7 +127,7 @@ func checkReboot(ctx context.Context, l *target.Locked, node cluster.Node) error
 		return err
 	}
 	nodes = slices.DeleteFunc(nodes, func(other cluster.Node) bool { return other.Name == node.Name })
-	return hostcheck.BeforeStart(ctx, l, append(nodes, l.Record.State().AtNextBoot(node)...), false)
+	return hostcheck.BeforeRestart(ctx, l, append(nodes, l.Record.State().AtNextBoot(node)...), []cluster.Node{node}, false)
 }
 
 func startNode(ctx context.Context, l *target.Locked, node cluster.Node, stage cluster.Stage) (Outcome, error) {

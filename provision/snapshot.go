@@ -133,11 +133,15 @@ func RestoreSnapshot(ctx context.Context, options Options, name string, restore 
 		if err != nil {
 			return Outcome{}, err
 		}
-		if err := hostcheck.BeforeStart(ctx, l, snapshot.Nodes(saved), restore.Force); err != nil {
-			return Outcome{}, err
-		}
 		if restore.DisksOnly {
 			saved = snapshot.WithoutMemory(saved)
+		}
+		var booting []cluster.Node
+		if !snapshot.HasMemory(saved) {
+			booting = snapshot.Nodes(saved)
+		}
+		if err := hostcheck.BeforeBoot(ctx, l, snapshot.Nodes(saved), booting, restore.Force); err != nil {
+			return Outcome{}, err
 		}
 		if err := warnOfHostChanges(ctx, l, saved); err != nil {
 			return Outcome{}, err

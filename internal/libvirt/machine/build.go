@@ -13,18 +13,12 @@ import (
 // before Build. A worker that has lost its system disk starts afresh; any other node
 // that has is an error, because its disk held the cluster's state.
 func (p *Pool) ReserveNode(rec *record.State, node cluster.Node) error {
-	machine, known := rec.Machines[node.Name]
-	lostDisk := known && machine.Booted && !p.Has(machine.Disk)
-	if lostDisk && node.Role != cluster.RoleWorker {
-		return fault.New("the disk of %s is gone (%s), and virtshift never rebuilds a %s on its own", node.Name, rec.Path(machine.Disk), node.Role).
-			Remedy("restore a snapshot, or run `virtshift down %s` and start again", rec.Plan.Name)
+	if err := p.CheckReservable(rec, node); err != nil {
+		return err
 	}
-	config := configVolume(node.Name)
-	if p.Has(config) && !slices.Contains(rec.Volumes, config) {
-		return fault.New("%s is in the way of node %s and is not ours", rec.Path(config), node.Name).Remedy("move it elsewhere")
-	}
-	rec.AddVolume(config)
-	if lostDisk {
+	machine := rec.Machines[node.Name]
+	rec.AddVolume(configVolume(node.Name))
+	if p.hasLostDisk(machine) {
 		machine = record.Machine{Storage: record.Storage{ExtraDisks: machine.ExtraDisks, NVRAM: machine.NVRAM}}
 		for _, extra := range machine.ExtraDisks {
 			if !p.Has(extra) {
@@ -35,6 +29,24 @@ func (p *Pool) ReserveNode(rec *record.State, node cluster.Node) error {
 	machine.Storage = p.reserveRest(rec, node, machine.Storage)
 	rec.Machines[node.Name] = machine
 	return nil
+}
+
+// CheckReservable returns the error that ReserveNode would give, and changes nothing.
+func (p *Pool) CheckReservable(rec *record.State, node cluster.Node) error {
+	machine := rec.Machines[node.Name]
+	if p.hasLostDisk(machine) && node.Role != cluster.RoleWorker {
+		return fault.New("the disk of %s is gone (%s), and virtshift never rebuilds a %s on its own", node.Name, rec.Path(machine.Disk), node.Role).
+			Remedy("restore a snapshot, or run `virtshift down %s` and start again", rec.Plan.Name)
+	}
+	config := configVolume(node.Name)
+	if p.Has(config) && !slices.Contains(rec.Volumes, config) {
+		return fault.New("%s is in the way of node %s and is not ours", rec.Path(config), node.Name).Remedy("move it elsewhere")
+	}
+	return nil
+}
+
+func (p *Pool) hasLostDisk(machine record.Machine) bool {
+	return machine.Booted && !p.Has(machine.Disk)
 }
 
 // NeedsConfig reports whether Build will write a node's Ignition config. A cut

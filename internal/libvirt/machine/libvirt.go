@@ -13,6 +13,8 @@ import (
 type Libvirt interface {
 	Domains
 	Storage
+	NetworkByName(ctx context.Context, name string) (hypervisor.Network, error)
+	NetworkActive(context.Context, hypervisor.Network) (bool, error)
 	StartTransientNetwork(ctx context.Context, n hypervisor.Network, bridge string) error
 	StopNetwork(context.Context, hypervisor.Network) error
 }

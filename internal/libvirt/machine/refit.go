@@ -15,6 +15,11 @@ var (
 	extraMAC    = regexp.MustCompile(`^52:54:0[1-8](.*)`)
 )
 
+// isExtraMAC reports whether an address is that of an extra NIC of the node whose first NIC has nodeMAC.
+func isExtraMAC(mac, nodeMAC string) bool {
+	return mac != nodeMAC && extraMAC.ReplaceAllString(mac, "52:54:00$1") == nodeMAC
+}
+
 // refit gives a domain this size, these extra devices and these volumes, and leaves the rest of it alone.
 func (hw Hardware) refit(domain *libvirtxml.Domain) {
 	domain.Memory, domain.CurrentMemory = &libvirtxml.DomainMemory{Value: uint(hw.MemoryMiB), Unit: "MiB"}, nil
@@ -31,7 +36,7 @@ func (hw Hardware) refit(domain *libvirtxml.Domain) {
 	}
 
 	devices.Interfaces = slices.DeleteFunc(devices.Interfaces, func(nic libvirtxml.DomainInterface) bool {
-		return nic.MAC != nil && nic.MAC.Address != hw.Links[0].MAC && extraMAC.ReplaceAllString(nic.MAC.Address, "52:54:00$1") == hw.Links[0].MAC
+		return nic.MAC != nil && isExtraMAC(nic.MAC.Address, hw.Links[0].MAC)
 	})
 	for i, link := range hw.Links[1:] {
 		// libvirt adds the root ports up to that bus.

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/fault"
@@ -13,6 +15,7 @@ import (
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
+	"github.com/virtshift/virtshift/internal/workflow/converge"
 	"github.com/virtshift/virtshift/internal/workflow/planner"
 	"github.com/virtshift/virtshift/internal/workflow/project"
 	"github.com/virtshift/virtshift/internal/workflow/target"
@@ -142,9 +145,44 @@ func NodesAfterStart(ctx context.Context, l *target.Locked, due []cluster.Node) 
 	return nodes, nil
 }
 
+// BeforeRestart is what a command calls before it stops nodes in order to boot them again. restarting names those nodes,
+// and nodes and force are as in BeforeStart. force excuses only a lack of room.
+func BeforeRestart(ctx context.Context, l *target.Locked, nodes, restarting []cluster.Node, force bool) error {
+	if err := converge.CheckRestart(ctx, l.Cluster, restarting); err != nil {
+		return err
+	}
+	return BeforeBoot(ctx, l, nodes, restarting, force)
+}
+
+// BeforeBoot is BeforeStart with the memory that the stored definitions of the booting nodes ask for.
+func BeforeBoot(ctx context.Context, l *target.Locked, nodes, booting []cluster.Node, force bool) error {
+	state, sized := l.Record.State(), slices.Clone(nodes)
+	var raised []string
+	for i, node := range nodes {
+		if !slices.ContainsFunc(booting, func(other cluster.Node) bool { return other.Name == node.Name }) {
+			continue
+		}
+		stored, err := machine.WithStoredMemory(ctx, l.Libvirt, state, node)
+		if err != nil {
+			return err
+		}
+		if stored != node {
+			sized[i] = stored
+			raised = append(raised, fmt.Sprintf("domain %s (%s)", state.Domain(node.Name).Name, record.DescribeResize(node, stored)))
+		}
+	}
+	err := BeforeStart(ctx, l, sized, force)
+	refusal, refused := errors.AsType[*cluster.Error](err)
+	if len(raised) == 0 || !refused || !errors.Is(err, cluster.ErrPreflight) {
+		return err
+	}
+	return fault.New("%w\nsomebody has raised the size of %s", refusal.Err, strings.Join(raised, " and ")).
+		Remedy("make room, or lower the size with `virsh edit`")
+}
+
 // BeforeStart verifies that an existing cluster can run with the given nodes, and warns of what a reboot of the host
-// can undo. nodes lists all that will run, with the hardware that they will have. Some may still run now, so a
-// command that stops nodes in order to start them again calls BeforeStart first. force turns failed checks into warnings.
+// can undo. nodes lists all that will run, with the hardware that they will have. Some may still run now.
+// force turns failed checks into warnings.
 func BeforeStart(ctx context.Context, l *target.Locked, nodes []cluster.Node, force bool) error {
 	state := l.Record.State()
 	statuses, err := machine.Statuses(ctx, l.Libvirt, state, nodes)

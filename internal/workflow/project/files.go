@@ -1,6 +1,8 @@
 package project
 
 import (
+	"errors"
+	"io/fs"
 	"path/filepath"
 
 	"github.com/virtshift/virtshift/cluster"
@@ -43,14 +45,21 @@ func FilesOf(state *record.State, otherDir string) *Files {
 }
 
 func filesIn(state *record.State, dir string) *Files {
+	denied := false
 	for _, load := range []func(string) (*ignition.Assets, error){ignition.Load, ignition.LoadGenerated} {
 		switch assets, err := load(dir); {
+		case errors.Is(err, fs.ErrPermission):
+			denied = true
 		case err != nil:
 		case state.Booted() && assets.Fingerprint() != state.Assets:
 			return &Files{Dir: dir, Err: fault.Invalid("the Ignition files in %s are not those that the nodes of cluster %s booted from", assets.Dir, state.Plan.Name).Remedy("put that run's files back")}
 		default:
 			return &Files{Dir: dir, Assets: assets}
 		}
+	}
+	if denied {
+		return &Files{Dir: dir, Err: fault.Invalid("the Ignition files of cluster %s in %s cannot be read: %w", state.Plan.Name, dir, fs.ErrPermission).
+			Remedy("run the command as their owner, or name a copy that you can read with --dir")}
 	}
 	return &Files{Dir: dir, Err: fault.Invalid("the Ignition files of cluster %s are gone from %s", state.Plan.Name, dir).Remedy("put them back or, if the directory has moved, name it with --dir")}
 }

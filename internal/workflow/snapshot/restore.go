@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -99,6 +98,9 @@ func (r *restore) check(ctx context.Context) (err error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := r.pool.CheckRestorable(ctx, r.Host, state, saved.Node, domain); err != nil {
+			return nil, err
+		}
 		return domain, r.checkAttached(ctx, saved, machine.AttachedDisks(domain))
 	})
 	if err != nil {
@@ -112,16 +114,9 @@ func (r *restore) check(ctx context.Context) (err error) {
 	return converge.CheckNames(ctx, r.Libvirt, state, r.plan(state))
 }
 
-// checkAttached wants the files of the disks that a node will come back with, and says what a restore does not do for them.
+// checkAttached says what a restore does not do for the attached disks that a node will come back with.
 // It also refuses a snapshot into whose layers the node has been made to write.
 func (r *restore) checkAttached(ctx context.Context, saved record.SnapshotNode, then []libvirtxml.DomainDisk) error {
-	for _, disk := range then {
-		if path := machine.DiskPath(disk); path != "" {
-			if _, err := r.Host.Stat(ctx, path); errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("%s, which is disk %s of %s, is gone", path, disk.Target.Dev, saved.Name)
-			}
-		}
-	}
 	if disks := describeWritable(saved.Name, then); disks != nil {
 		r.Events.Progressf(cluster.StepWarning, step, saved.Name, "the snapshot does not cover %s, whose data stays as it is now", strings.Join(disks, ", "))
 	}

@@ -105,12 +105,25 @@ const assetsStamp = "assets/.virtshift.json"
 // unpacked has the steps that take back what an import has added to the file system, in the order of the additions.
 type unpacked []func() error
 
-// unpack replaces nothing, and writes nothing if any file is in the way.
-func (u *unpacked) unpack(dir string, f files) error {
+// unpack replaces only what a killed import of the same cluster wrote, and writes nothing if any other file is in the way.
+func (u *unpacked) unpack(dir, clusterName string, f files) error {
+	if err := removeUnfinished(dir, clusterName); err != nil {
+		return err
+	}
 	missing, err := f.missingIn(dir)
 	if err != nil {
 		return err
 	}
+	if err := u.mkdirAll(dir); err != nil {
+		return err
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	if err := writeReceipt(dir, clusterName, f, missing); err != nil {
+		return fault.Invalid("%w", err).Remedy("name a directory that you can write with --dir")
+	}
+	*u = append(*u, func() error { return removeReceipt(dir) })
 	for _, name := range missing {
 		file := filepath.Join(dir, name)
 		if err := u.mkdirAll(filepath.Dir(file)); err != nil {

@@ -99,6 +99,10 @@ func (f *File) Import(ctx context.Context, l *target.Locked, to Destination) (er
 		return err
 	}
 	f.noteDifferences(l)
+	// The receipt goes first, so that no later import takes the files of a whole cluster for leftovers.
+	if err := removeReceipt(to.Dir); err != nil {
+		return err
+	}
 	return l.Record.Update(ctx, func(state *record.State) error {
 		state.Removing = false
 		return nil
@@ -140,7 +144,7 @@ func (f *File) unpackProject(added *unpacked, to Destination, uri string) (*proj
 	if err := f.files.removeLogins(); err != nil {
 		return nil, err
 	}
-	if err := added.unpack(to.Dir, f.files); err != nil {
+	if err := added.unpack(to.Dir, f.Name(), f.files); err != nil {
 		return nil, err
 	}
 	p, err := project.Load(to.Dir, "")
