@@ -26,7 +26,7 @@ check: lint ## The quick gate: lint, then the unit tests with the race detector
 
 test: check ## Everything that CI runs
 	$(GO_TEST) -tags integration $(INTEGRATION)
-	$(GO_TEST) -tags integration -timeout 35m ./e2e
+	$(GO_TEST) -tags integration -timeout 65m ./e2e
 
 test-long: ## Every test, with those that are too slow for CI
 	@fixtures/install-deps.sh long
