@@ -56,13 +56,15 @@ func (p *parser) readSettings() {
 	p.readAddons(p.settings.get("addons"))
 
 	for _, id := range p.settings.get("skipChecks").items() {
-		if len(id.document.problems) > maxProblems {
-			break
-		}
-		if !slices.Contains(CheckIDs(), id.text()) {
+		switch {
+		case slices.Contains(CheckIDs(), id.text()):
+			s.SkipChecks = append(s.SkipChecks, id.text())
+		case len(id.document.problems) > maxProblems:
+			// This problem will only be counted, so no memory is spent on its text.
+			id.document.problems = append(id.document.problems, problem{line: id.line})
+		default:
 			id.fail("%s", notACheck(id.text()))
 		}
-		s.SkipChecks = append(s.SkipChecks, id.text())
 	}
 }
 

@@ -50,7 +50,7 @@ type Removal struct {
 func Down(ctx context.Context, options Options, down DownOptions) (Removal, error) {
 	removal, err := removeCluster(ctx, options, down)
 	if errors.Is(err, ErrNoCluster) {
-		removal, err = emptyRemoval(options.Cluster), nil
+		removal = emptyRemoval(options.Cluster)
 		if removal.Name == "" {
 			_, removal.Name, _, _ = project.Identify(options.dir(), options.URI)
 		}
