@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/xml"
 	"fmt"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -81,23 +80,19 @@ var ownRichRule = regexp.MustCompile(strings.NewReplacer("%s", `[^"]*`, "%d", `\
 
 // missingFromZone is what would let the guests reach a server. Without a listing of the zone, it goes by the journal.
 //
-// Every libvirt network shares the zone, so a port is opened only from the cluster's subnet to the server's address. The
-// cache's is opened for all clusters at once: no other program uses that port, and the cache itself turns strangers away.
+// Every libvirt network shares the zone, so a port at the gateway is opened only from the cluster's subnet to that address.
+// The cache and the user's own servers, such as a mirror, are there for every cluster, so their ports are opened for all at once.
 func (e *checker) missingFromZone(ctx context.Context, server hostPort, listing string, listed bool) []hostchange.Change {
 	forAll := []hostchange.Change{addToZone(fmt.Sprintf("port=%d/tcp", server.port))}
 	if listed && e.zoneAllows(ctx, listing, server.port) || !listed && len(e.notInEffect(ctx, forAll)) == 0 {
 		return nil
 	}
-	if server.port == service.CachePort {
+	network := e.Plan.Network
+	if server.port == service.CachePort || server.address != network.Gateway() {
 		return forAll
 	}
-	network := e.Plan.Network
-	addresses := []netip.Addr{server.address}
-	if server.address == network.Gateway() {
-		addresses = network.Gateways()
-	}
 	var missing []hostchange.Change
-	for _, address := range addresses {
+	for _, address := range network.Gateways() {
 		for _, subnet := range network.Subnets() {
 			family := "ipv6"
 			if address.Is4() {
