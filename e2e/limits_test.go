@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/virtshift/virtshift/fixtures/sandbox"
 )
@@ -91,13 +92,43 @@ func (h *testHost) refuser(input tooMuch) func() {
 	if input.file != "" {
 		h.writeFile(dir+"/"+input.file, input.content())
 	}
+	return func() { h.runCapped("up", "--dir", dir, "--wait-for", "ssh").expect(2, input.refusal) }
+}
+
+// runCapped runs virtshift with 512 MiB of memory. The cap on processor time only ends a run that hangs.
+func (h *testHost) runCapped(args ...string) outcome {
+	h.t.Helper()
 	program, err := binary()
 	h.check(err)
 	capped := *h
 	capped.program = "prlimit"
-	// The cap on processor time only ends a run that hangs.
-	return func() {
-		capped.run(fmt.Sprint("--data=", 512<<20), "--cpu=20", program, "up", "--dir", dir, "--wait-for", "ssh").expect(2, input.refusal)
+	return capped.run(append([]string{fmt.Sprint("--data=", 512<<20), "--cpu=20", program}, args...)...)
+}
+
+func TestAnExportPastItsLimitsIsRefusedInLittleMemory(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, sandbox.Options{})
+	dir, work := h.tinyDir("demo", 1, 0), sandbox.TempDir(t)
+	h.must(upArgs(dir)...)
+	h.must("stop", "demo", "--timeout", "0")
+	h.must("export", "demo", work+"/good.vsx", "--with-pull-secret")
+	h.Sh(t, "cd "+work+"; tar --zstd -xf good.vsx")
+	for name, fill := range map[string]string{
+		"large": "truncate -s 1G manifests/large.yaml",
+		"many":  "seq -f manifests/%g.yaml 10001 | xargs touch",
+	} {
+		for _, parent := range []string{dir, work + "/files"} {
+			h.Sh(t, "cd "+parent+"; rm -rf manifests; mkdir manifests; "+fill)
+		}
+		h.Sh(t, "cd "+work+"; tar --zstd -cf "+name+".vsx virtshift-export.json $(find files -type f)")
+		for _, args := range [][]string{
+			{"export", "demo", work + "/refused.vsx", "--with-pull-secret"},
+			{"import", work + "/" + name + ".vsx", "--dir", work + "/imported"},
+		} {
+			began := time.Now()
+			h.runCapped(args...).expect(2, "limit of 64 MiB in 10000 files")
+			t.Log(name, args[0], "was refused in", time.Since(began))
+		}
 	}
 }
 
