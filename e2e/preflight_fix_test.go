@@ -12,12 +12,13 @@ import (
 	"github.com/virtshift/virtshift/preflight"
 )
 
-// settings is all that a fix may touch. Counters and libvirt's own objects change by themselves.
+// settings is all that a fix may touch. Counters and libvirt's own objects change by themselves,
+// and so does the bridge table, into which libvirt writes the nodes' filters in any order whenever it reloads.
 func (h *testHost) settings() string {
 	h.t.Helper()
 	return h.Sh(h.t, `cd /etc
 find . \( -path ./libvirt/qemu -o -path ./libvirt/storage \) -prune -o -printf '%p %m %u\n' -type f -exec sha256sum {} + | sort
-nft --stateless list ruleset; cat /proc/sys/net/ipv4/ip_forward`)
+nft --stateless list ruleset | sed '/^table bridge nat/,/^}/d'; cat /proc/sys/net/ipv4/ip_forward`)
 }
 
 func (h *testHost) expectSettings(want string) {
