@@ -89,7 +89,7 @@ func TestClustersOfTheLastReleaseGetTheFilter(t *testing.T) {
 
 	h.must("stop", "demo", "--timeout", "0")
 	export := sandbox.TempDir(t) + "/demo.vsx"
-	h.must("export", "demo", export)
+	h.must("export", "demo", export, "--with-pull-secret")
 	h.must(downArgs(dir)...)
 	h.expectNothingLeft()
 	h.must("import", export, "--dir", sandbox.TempDir(t))
