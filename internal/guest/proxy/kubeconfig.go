@@ -47,7 +47,7 @@ func (s State) WriteDirectKubeconfig(original string) error {
 	return s.updateCopy(original, s.DirectKubeconfig(), "")
 }
 
-// WriteExposedKubeconfig makes a kubeconfig that finds the API with a name at an address, and returns its path.
+// WriteExposedKubeconfig writes a kubeconfig that connects to an address and verifies the API's name there. It returns the file's path.
 // The file is meant for other machines, so it has the administrator's entries and no other logins.
 func (s State) WriteExposedKubeconfig(original string, address netip.AddrPort, name string) (string, error) {
 	admin, err := loadAdmin(original)

@@ -78,7 +78,7 @@ func (u uploader) upload(ctx context.Context, name string, content io.Reader, le
 	buffers := [2][]byte{make([]byte, min(length, segmentBytes)), make([]byte, min(length, segmentBytes))}
 	for offset := int64(0); offset < length; offset += segmentBytes {
 		segment := buffers[offset/segmentBytes%2][:min(length-offset, segmentBytes)]
-		// A read from a pipe that has stalled takes no context.
+		// A read cannot be cancelled, so a pipe that has stalled would otherwise block this command for ever.
 		_, readErr := parallel.WithContext(ctx, func() (int, error) { return io.ReadFull(content, segment) })
 		if err := cmp.Or(sending.Wait(), readErr); err != nil {
 			return err
