@@ -33,8 +33,8 @@ func TestWildcardFollowsScaling(t *testing.T) {
 	h.run("scale", "--workers", "201", "--dir", dir).expect(2, "200")
 	h.must("scale", "--workers", "0", "--force", "--dir", dir)
 	expectRouters("")
-	h.expectEqual("workers' volumes and reservations",
-		h.Sh(t, "(virsh vol-list demo; virsh net-dumpxml demo | grep '<host') | grep -c worker- || true"), "0")
+	h.expectEqual("workers' volumes, names and stored reservations", h.Sh(t, "(virsh vol-list demo; virsh net-dumpxml demo | "+
+		"grep '<hostname'; virsh net-dumpxml --inactive demo | grep '<host') | grep -c worker- || true"), "0")
 
 	h.writeFile(filepath.Join(dir, "install-config.yaml"), lab.InstallConfig("demo", 3, 2))
 	h.must(up...)

@@ -3,6 +3,7 @@ package network
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"libvirt.org/go/libvirtxml"
@@ -30,7 +31,8 @@ type Wanted struct {
 	Network hypervisor.Network
 	Edit    Editor
 	Plan    cluster.Plan
-	// Departed lists the nodes that have been removed from the plan, whose entries Sync deletes.
+	// Departed lists the nodes that have been removed from the plan. Sync deletes their entries, except for their DHCP reservations in
+	// the running network.
 	Departed []cluster.Node
 	// Register, if set, is called whenever Sync starts the network. It reports whether libvirt should register the cluster's domain with
 	// systemd-resolved.
@@ -121,6 +123,11 @@ func updateLive(ctx context.Context, libvirt Libvirt, want Wanted) error {
 	// A live entry cannot be modified, only deleted and added.
 	remove, add := reconcile(live, want.Plan, want.Departed)
 	for _, entry := range remove {
+		// A departed node's reservation stays until the network stops. libvirt takes the network's firewall rules away while it changes a
+		// reservation, and on a host with no other NAT rule that resets the nodes' connections, such as the image pulls of an install.
+		if reservation, ok := entry.(*libvirtxml.NetworkDHCPHost); ok && !concernsAny(reservation, want.Plan.Nodes) {
+			continue
+		}
 		if host, ok := entry.(*libvirtxml.NetworkDNSHost); ok {
 			host.Hostnames = nil // With a shared name such as api, libvirt finds several matches and refuses.
 		}
@@ -134,4 +141,11 @@ func updateLive(ctx context.Context, libvirt Libvirt, want Wanted) error {
 		}
 	}
 	return nil
+}
+
+// concernsAny reports whether a DHCP reservation has the MAC address or an IP address of one of the nodes.
+func concernsAny(reservation *libvirtxml.NetworkDHCPHost, nodes []cluster.Node) bool {
+	return slices.ContainsFunc(nodes, func(node cluster.Node) bool {
+		return reservation.MAC == node.MAC || reservation.IP == node.IP.String() || reservation.IP == node.IPv6.String()
+	})
 }
