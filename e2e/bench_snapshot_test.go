@@ -5,7 +5,6 @@ package e2e
 import (
 	"fmt"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -24,21 +23,10 @@ func (h *testHost) number(script string) float64 {
 
 // BenchmarkFullPageCaches saves and restores two nodes of 2 GiB whose memory is full of file data, with virsh and with virtshift.
 func BenchmarkFullPageCaches(b *testing.B) {
-	h := newBenchHost(b)
-	c := plainCluster{h, h.plainDir("demo", 1, 0)}
-	h.writeFile(c.dir+"/virtshift.yaml", strings.NewReplacer("256MiB", "2GiB", "disk: 1GiB", "disk: 4GiB").
-		Replace(h.readFile(c.dir+"/virtshift.yaml")))
-	h = h.withEnv("HOME=" + h.writeDir(nil))
-	h.sh("mkdir ~/.ssh; cp " + c.dir + "/id_ecdsa ~/.ssh").expect(0)
-	c.up()
-	addresses, saves, times := []string{"192.168.126.10", masterIP}, sandbox.TempDir(b), stopwatch{}
+	c := upWithFullPageCaches(newBenchHost(b), 2048)
+	h, saves, times := c.testHost, sandbox.TempDir(b), stopwatch{}
 	both := func(command string) {
 		h.Sh(b, "for node in bootstrap master-0; do "+command+" & pids=\"$pids $!\"; done; for pid in $pids; do wait $pid; done")
-	}
-	// The end of the disk is in no partition. A device's page cache lasts only while a process has the device open.
-	both(`virsh qemu-monitor-command demo-$node --hmp 'qemu-io -d /machine/peripheral/virtio-disk0/virtio-backend "write -P 7 2G 2000M"'`)
-	for _, address := range addresses {
-		c.on(address, "sleep 100000 </dev/vda >/dev/null 2>&1 & dd if=/dev/vda of=/dev/null bs=1M skip=2048 count=2000 2>&1")
 	}
 	for range 5 {
 		times.time("virsh-save", func() { both("virsh save demo-$node " + saves + "/$node") })
@@ -60,7 +48,7 @@ func BenchmarkFullPageCaches(b *testing.B) {
 		}
 		times["running"], times["restore"] = append(times["running"], running.Sub(began)), append(times["restore"], time.Since(began))
 	}
-	ours := h.number("cat /var/lib/libvirt/images/demo-*/*.memory | wc -c")
+	ours := c.savedMemoryBytes()
 	times.report(b, [2]string{"virsh-restore", "running"}, [2]string{"virsh-restore", "restore"})
 	b.ReportMetric(theirs/(1<<20), "virsh-MiB")
 	b.ReportMetric(ours/(1<<20), "memory-MiB")

@@ -87,9 +87,9 @@ func CheckDisks(ctx context.Context, c *handle.Locked, what string, force bool, 
 	return nil
 }
 
-// checkSpace verifies that the pool has room for a snapshot. It counts only the memory that the nodes have touched, because QEMU does
-// not write the rest.
-func checkSpace(ctx context.Context, c *handle.Locked) error {
+// checkSpace verifies that the pool has room for a snapshot. QEMU writes neither the memory that a node has never touched, nor the
+// memory that converge.ClearCaches has cleared.
+func checkSpace(ctx context.Context, c *handle.Locked, clearedMiB map[string]int64) error {
 	state := c.State()
 	const overlayMiB = 16 // Room for each disk's new overlay, so that the node can write after it resumes.
 	var needMiB, notResidentMiB int64
@@ -99,8 +99,9 @@ func checkSpace(ctx context.Context, c *handle.Locked) error {
 			return err
 		}
 		memory.ResidentMiB = cmp.Or(memory.ResidentMiB, memory.AssignedMiB)
-		needMiB += min(memory.AssignedMiB, memory.ResidentMiB) + overlayMiB*int64(1+len(node.Disks))
-		notResidentMiB += max(memory.AssignedMiB-memory.ResidentMiB, 0)
+		unclearedMiB := memory.AssignedMiB - clearedMiB[node.Name]
+		needMiB += min(unclearedMiB, memory.ResidentMiB) + overlayMiB*int64(1+len(node.Disks))
+		notResidentMiB += max(unclearedMiB-memory.ResidentMiB, 0)
 	}
 	// Touched memory may be in swap. libvirt does not say whose pages are in swap, so assume that all of them belong to the nodes.
 	needMiB += min(notResidentMiB, usedSwapMiB(host.Text(ctx, c.Host, "/proc/meminfo")))

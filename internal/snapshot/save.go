@@ -45,8 +45,9 @@ func Save(ctx context.Context, c *handle.Locked, request Request) (running bool,
 	if err := converge.RecordCertificates(ctx, c); err != nil {
 		return false, err
 	}
+	var clearedMiB map[string]int64
 	if running {
-		converge.FreeMemory(ctx, c)
+		clearedMiB = converge.ClearCaches(ctx, c)
 	}
 	replaced := frozenDisk(c.State(), request.Name)
 	err = converge.RetryOnReconnect(ctx, c, func() error {
@@ -56,7 +57,7 @@ func Save(ctx context.Context, c *handle.Locked, request Request) (running bool,
 		if frozenDisk(c.State(), request.Name) != replaced {
 			return nil // The previous attempt committed the snapshot, but the connection dropped before libvirt's reply.
 		}
-		return saveNodes(ctx, c, request, running)
+		return saveNodes(ctx, c, request, running, clearedMiB)
 	})
 	if converge.CanUndo(ctx, err) {
 		err = errors.Join(err, AbandonSave(ctx, c))
@@ -84,13 +85,13 @@ func frozenDisk(state *record.State, name string) string {
 }
 
 // saveNodes saves every node, and as its last step adds the snapshot to the cluster's record. It leaves running nodes paused.
-func saveNodes(ctx context.Context, c *handle.Locked, request Request, running bool) error {
+func saveNodes(ctx context.Context, c *handle.Locked, request Request, running bool, clearedMiB map[string]int64) error {
 	name := request.Name
 	pool, err := machine.OpenPool(ctx, c.Libvirt, c.State())
 	if err != nil {
 		return err
 	}
-	if err := checkSpace(ctx, c); err != nil {
+	if err := checkSpace(ctx, c, clearedMiB); err != nil {
 		return err
 	}
 	var savedOn record.Host
