@@ -82,7 +82,7 @@ func (w waiter) withAPI(ctx context.Context, state *record.State, more func(cont
 		return err
 	}
 	defer api.Client.Close()
-	api.ClockBehind = w.clockBehind
+	api.ClockBehind, api.Client.Polls = w.clockBehind, w.rechecking
 	if err := api.Reachable(ctx); err != nil {
 		return err
 	}

@@ -111,7 +111,10 @@ func (w waiter) passStages(ctx context.Context, state *record.State) (result Res
 		if !state.Reached.AtLeast(cluster.StageCluster) {
 			w.trustIngress(ctx, api)
 		}
-		result = Result{ConsoleURL: api.ConsoleURL(ctx), Version: api.Version(ctx)}
+		var lookup sync.WaitGroup
+		lookup.Go(func() { result.ConsoleURL = api.ConsoleURL(ctx) })
+		result.Version = api.Version(ctx)
+		lookup.Wait()
 		if was := state.Running.Version; was != "" && was != runningRelease(result.Version, state.Running).Version {
 			return verifyEveryNode(ctx, api, state)
 		}

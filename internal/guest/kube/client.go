@@ -24,6 +24,10 @@ type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Client talks to a cluster's API as its administrator. It is safe for concurrent use.
 type Client struct {
+	// Polls makes each Mirror list its objects repeatedly in place of watching them. That spares the server the watches of a check which
+	// is expected to pass at its first look. Set Polls before the client is used.
+	Polls bool
+
 	config   *rest.Config
 	dial     Dialer
 	balancer *balancer

@@ -53,7 +53,13 @@ func (r Resource[T]) Mirror(ctx context.Context, c *Client, changed chan<- struc
 	}
 	go func() {
 		_ = poll.Until(ctx, relistInterval, func() (bool, error) {
-			err := r.Using(c, func(api dynamic.ResourceInterface) error { return m.follow(ctx, api, r.selectors, update) })
+			err := r.Using(c, func(api dynamic.ResourceInterface) error {
+				version, err := m.list(ctx, api, r.selectors, update)
+				if err != nil || c.Polls {
+					return err
+				}
+				return m.watch(ctx, api, r.selectors, version, update)
+			})
 			if err != nil && ctx.Err() == nil {
 				update(func() { m.objects, m.err = nil, err })
 			}
@@ -74,16 +80,25 @@ func (m *Mirror[T]) Objects() ([]T, error) {
 	return objects, m.err
 }
 
-func (m *Mirror[T]) follow(ctx context.Context, api dynamic.ResourceInterface, selectors metav1.ListOptions, update func(func())) error {
-	listCtx, cancel := context.WithTimeout(ctx, listTimeout)
+// list replaces the mirror's objects, and returns their resource version.
+func (m *Mirror[T]) list(
+	ctx context.Context, api dynamic.ResourceInterface, selectors metav1.ListOptions, update func(func()),
+) (version string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
 	objects := map[string]T{}
-	version, err := listPages(listCtx, api, selectors, func(key string, object T) { objects[key] = object })
-	cancel()
+	version, err = listPages(ctx, api, selectors, func(key string, object T) { objects[key] = object })
 	if err != nil {
-		return err
+		return "", err
 	}
 	update(func() { m.objects, m.err = objects, nil })
+	return version, nil
+}
 
+// watch applies the changes that follow a resource version, until the watch ends.
+func (m *Mirror[T]) watch(
+	ctx context.Context, api dynamic.ResourceInterface, selectors metav1.ListOptions, version string, update func(func()),
+) error {
 	selectors.ResourceVersion, selectors.TimeoutSeconds = version, new(watchSeconds)
 	watcher, err := api.Watch(ctx, selectors)
 	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
