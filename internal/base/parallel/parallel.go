@@ -34,3 +34,10 @@ func Map[T, R any](items []T, do func(T) (R, error)) ([]R, error) {
 	}
 	return results, errors.Join(failures...)
 }
+
+// Start runs a call in the background, and returns a function that waits for the call's results. That function may be called many times.
+func Start[R any](call func() (R, error)) (wait func() (R, error)) {
+	wait = sync.OnceValues(call)
+	go func() { _, _ = wait() }()
+	return wait
+}

@@ -54,3 +54,20 @@ func TestInterruptibleClosesWhatComesTooLate(t *testing.T) {
 		}
 	})
 }
+
+func TestStartRunsACallOnceWithoutBeingWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		calls := 0
+		wait := Start(func() (int, error) {
+			calls++
+			return calls, io.EOF
+		})
+		synctest.Wait()
+		if calls != 1 {
+			t.Errorf("%d calls before the wait", calls)
+		}
+		if got, err := wait(); got != 1 || !errors.Is(err, io.EOF) {
+			t.Errorf("got %d, %v", got, err)
+		}
+	})
+}

@@ -5,11 +5,17 @@ import (
 	"errors"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/guest/diagnose"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 )
+
+// maxConsoleReads limits the consoles that are read at once. Each read opens a connection, and libvirt's daemon lets only 20 connections
+// be in their handshake.
+const maxConsoleReads = 8
 
 // consoleState holds the serial consoles that are being followed, by node name.
 type consoleState struct {
@@ -31,13 +37,33 @@ func (c *collector) readConsoles(ctx context.Context) ([]diagnose.Fact, error) {
 	defer c.consoles.mu.Unlock()
 	v := c.view.Load()
 	c.consoles.dropRemovedNodes(v)
-	var failures error
-	for _, node := range v.Plan.Nodes {
-		if c.consoles.followed[node.Name] != nil || v.hasCurrentConsole(node) {
-			failures = errors.Join(failures, c.readConsole(ctx, v, node))
+	texts, failures := make([][]byte, len(v.Plan.Nodes)), make([]error, len(v.Plan.Nodes))
+	var reads errgroup.Group
+	reads.SetLimit(maxConsoleReads)
+	for i, node := range v.Plan.Nodes {
+		if c.consoles.followed[node.Name] == nil && v.hasCurrentConsole(node) {
+			c.consoles.followed[node.Name] = &console{source: machine.NewConsoleLog(c.Libvirt, c.Host, v.State, node.Name)}
+		}
+		if followed := c.consoles.followed[node.Name]; followed != nil {
+			reads.Go(func() error {
+				texts[i], failures[i] = followed.next(ctx, v, node)
+				return nil
+			})
 		}
 	}
-	return nil, failures
+	_ = reads.Wait()
+	// The analyzer gets the texts in the order of the nodes, so that a finding's evidence does not depend on which read was quickest.
+	for i, node := range v.Plan.Nodes {
+		if len(texts[i]) == 0 {
+			continue
+		}
+		followed := c.consoles.followed[node.Name]
+		if followed.log == nil {
+			followed.log = c.analyzer.Log(diagnose.LogOptions{Node: node.Name, Console: true, Running: true, FirstBoot: followed.firstBoot})
+		}
+		_, _ = followed.log.Write(texts[i])
+	}
+	return nil, errors.Join(failures...)
 }
 
 // dropRemovedNodes stops following the nodes that are no longer planned, and withdraws their evidence.
@@ -63,21 +89,12 @@ func (v *view) hasCurrentConsole(node cluster.Node) bool {
 		status.Reason == hypervisor.ReasonShutDown && len(v.running()) > 0
 }
 
-func (c *collector) readConsole(ctx context.Context, v *view, node cluster.Node) error {
-	followed := c.consoles.followed[node.Name]
-	if followed == nil {
-		followed = &console{source: machine.NewConsoleLog(c.Libvirt, c.Host, v.State, node.Name)}
-		c.consoles.followed[node.Name] = followed
-	}
-	text, err := followed.source.Next(ctx)
-	if len(text) == 0 {
-		return err
-	}
-	if followed.log == nil {
+// next returns what the node has written since the last call. With the node's first text, it also sets firstBoot.
+func (c *console) next(ctx context.Context, v *view, node cluster.Node) ([]byte, error) {
+	text, err := c.source.Next(ctx)
+	if len(text) > 0 && c.log == nil {
 		// A log that has been rotated, or that a snapshot has made start again, no longer begins with the first boot.
-		followed.firstBoot = v.Machines[node.Name].FirstBoot && len(v.Snapshots) == 0 && !followed.source.HasRolled(ctx)
-		followed.log = c.analyzer.Log(diagnose.LogOptions{Node: node.Name, Console: true, Running: true, FirstBoot: followed.firstBoot})
+		c.firstBoot = v.Machines[node.Name].FirstBoot && len(v.Snapshots) == 0 && !c.source.HasRolled(ctx)
 	}
-	_, _ = followed.log.Write(text)
-	return err
+	return text, err
 }

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -117,26 +118,27 @@ func (s Store) readCatalog(ctx context.Context, onlyKey string) (catalog, error)
 // listVolumes returns a catalog that has no manifests yet.
 func (s Store) listVolumes(ctx context.Context) (catalog, error) {
 	c := catalog{volumes: map[imageID][]string{}}
-	if exists, err := s.poolExists(ctx); !exists {
+	// Independent questions are asked at once, because each costs a round trip to a remote host.
+	isActive := parallel.Start(func() (bool, error) { return s.Libvirt.PoolActive(ctx, Pool) })
+	exists, err := s.poolExists(ctx)
+	active, activeErr := isActive()
+	if !exists {
 		return c, err
 	}
-	active, err := s.Libvirt.PoolActive(ctx, Pool)
-	if err != nil {
-		return c, err
+	if activeErr != nil {
+		return c, fault.Ignore(activeErr, hypervisor.ErrNotFound) // Another command has just made or removed the empty pool.
 	}
 	if !active {
 		c.stopped = true
 		return c, nil
 	}
+	listed := parallel.Start(func() ([]string, error) { return s.Libvirt.VolumeNames(ctx, Pool) })
 	pool, err := s.Libvirt.PoolXML(ctx, Pool)
-	if err != nil {
+	names, listErr := listed()
+	if err := cmp.Or(err, listErr); err != nil {
 		return c, err
 	}
 	c.dir = pool.Target.Path
-	names, err := s.Libvirt.VolumeNames(ctx, Pool)
-	if err != nil {
-		return c, err
-	}
 	slices.Sort(names)
 	for _, name := range names {
 		if parts := volumeName.FindStringSubmatch(name); parts != nil && sealID(parts[1][:8]) == imageID(parts[1]) {

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,14 +23,11 @@ import (
 // no deliberate fault has unplugged it.
 // It reads the bridges' ports on the host, because stopping a network deletes its bridge but leaves the domains' XML unchanged. If
 // only libvirt's TCP port is reachable, the ports cannot be read, and Unplugged returns no nodes.
-func Unplugged(
-	ctx context.Context, libvirt Libvirt, h host.Host, rec *record.State, running []cluster.Node,
-) (unplugged []cluster.Node, err error) {
+func Unplugged(ctx context.Context, libvirt Libvirt, h host.Host, rec *record.State, running []cluster.Node) ([]cluster.Node, error) {
 	if len(running) == 0 {
 		return nil, nil
 	}
-	// Read the domains before the ports. A starting node gets its port before its XML names the port, so the other order could report
-	// that node as unplugged.
+	earlyPorts := parallel.Start(func() (bridgePorts, error) { return readPorts(ctx, h, rec, running) })
 	domains, err := parallel.Map(running, func(node cluster.Node) (*libvirtxml.Domain, error) {
 		domain, err := libvirt.DomainXML(ctx, rec.Domain(node.Name))
 		if errors.Is(err, hypervisor.ErrNotFound) {
@@ -37,24 +35,48 @@ func Unplugged(
 		}
 		return domain, err
 	})
-	if err != nil {
+	ports, portsErr := earlyPorts()
+	if err := cmp.Or(err, portsErr); err != nil {
+		return nil, fault.Ignore(err, errors.ErrUnsupported)
+	}
+	if len(ports.unplugged(rec, running, domains)) == 0 {
+		return nil, nil
+	}
+	// A starting node gets its port before its XML names the port, so only ports that are read after the XML prove a node unplugged.
+	if ports, err = readPorts(ctx, h, rec, running); err != nil {
 		return nil, err
 	}
-	ports := map[string][]string{}
-	for i, node := range running {
-		for n, link := range linksOf(rec, node) {
-			if _, read := ports[link.Bridge]; !read {
-				ports[link.Bridge], err = h.ReadDir(ctx, "/sys/class/net/"+link.Bridge+"/brif")
+	return ports.unplugged(rec, running, domains), nil
+}
+
+// bridgePorts maps the name of a bridge to the names of its ports.
+type bridgePorts map[string][]string
+
+// readPorts lists the ports of the nodes' bridges. A bridge that does not exist has no ports.
+func readPorts(ctx context.Context, h host.Host, rec *record.State, nodes []cluster.Node) (bridgePorts, error) {
+	ports := bridgePorts{}
+	for _, node := range nodes {
+		for _, link := range linksOf(rec, node) {
+			if _, read := ports[link.Bridge]; read {
+				continue
 			}
-			if errors.Is(err, errors.ErrUnsupported) {
-				return nil, nil
-			}
+			names, err := h.ReadDir(ctx, "/sys/class/net/"+link.Bridge+"/brif")
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return nil, err
 			}
+			ports[link.Bridge] = names
+		}
+	}
+	return ports, nil
+}
+
+// unplugged picks the unplugged nodes. domains has the live XML of each of the nodes.
+func (p bridgePorts) unplugged(rec *record.State, nodes []cluster.Node, domains []*libvirtxml.Domain) (unplugged []cluster.Node) {
+	for i, node := range nodes {
+		for n, link := range linksOf(rec, node) {
 			// An extra NIC may be down or detached, because users do that to test a bond.
 			nic := findInterface(domains[i], link.MAC)
-			offBridge := nic != nil && nic.Target != nil && !slices.Contains(ports[link.Bridge], nic.Target.Dev)
+			offBridge := nic != nil && nic.Target != nil && !slices.Contains(p[link.Bridge], nic.Target.Dev)
 			cableOut := nic == nil || IsDown(nic) && !unpluggedOnPurpose(rec, node)
 			if stopped := domains[i].ID == nil; !stopped && (offBridge || n == 0 && cableOut) {
 				unplugged = append(unplugged, node)
@@ -62,7 +84,7 @@ func Unplugged(
 			}
 		}
 	}
-	return unplugged, nil
+	return unplugged
 }
 
 func findInterface(domain *libvirtxml.Domain, mac string) *libvirtxml.DomainInterface {

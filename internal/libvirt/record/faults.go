@@ -92,8 +92,10 @@ func (l FaultLedger) FaultsOn(plan cluster.Plan) (faults []cluster.Fault) {
 
 // FaultNetwork returns the libvirt network whose definition holds the cluster's FaultLedger. The network never runs. It exists from the
 // cluster's first fault until the next restore.
-func (s *State) FaultNetwork() hypervisor.Network {
-	return hypervisor.Network{Name: fmt.Sprintf("virtshift-%.8s-faults", s.UUID), UUID: uuid.NewSHA1(s.UUID, []byte("fault ledger"))}
+func (s *State) FaultNetwork() hypervisor.Network { return faultNetwork(s.UUID) }
+
+func faultNetwork(cluster uuid.UUID) hypervisor.Network {
+	return hypervisor.Network{Name: fmt.Sprintf("virtshift-%.8s-faults", cluster), UUID: uuid.NewSHA1(cluster, []byte("fault ledger"))}
 }
 
 func (s *State) setFaults(ledger FaultLedger) {
@@ -102,7 +104,7 @@ func (s *State) setFaults(ledger FaultLedger) {
 
 // ReloadFaults returns a copy of a record with the present Faults and PastFaults. It makes one call to libvirt, and needs no lock.
 func ReloadFaults(ctx context.Context, libvirt Source, known *State) (*State, error) {
-	ledger, err := loadLedger(ctx, libvirt, known)
+	ledger, err := loadLedger(ctx, libvirt, known.Network())
 	if err != nil {
 		return nil, err
 	}
@@ -118,14 +120,15 @@ type ledgerElement struct {
 	JSON    string   `xml:",chardata"`
 }
 
-func loadLedger(ctx context.Context, libvirt Source, state *State) (FaultLedger, error) {
-	definition, err := libvirt.NetworkDefinition(ctx, state.FaultNetwork())
+// loadLedger reads the faults of the cluster whose record is in a network.
+func loadLedger(ctx context.Context, libvirt Source, network hypervisor.Network) (FaultLedger, error) {
+	definition, err := libvirt.NetworkDefinition(ctx, faultNetwork(network.UUID))
 	if err != nil {
 		return FaultLedger{}, fault.Ignore(err, hypervisor.ErrNotFound)
 	}
 	ledger, err := decodeLedger(definition)
 	if err != nil {
-		return FaultLedger{}, fault.Mark(fmt.Errorf("the faults of cluster %s cannot be read: %w", state.Instance(), err), errUndecodable)
+		return FaultLedger{}, fault.Mark(fmt.Errorf("the faults of cluster %s cannot be read: %w", network.Name, err), errUndecodable)
 	}
 	return ledger, nil
 }

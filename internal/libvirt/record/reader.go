@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,14 +40,18 @@ func loadByName(ctx context.Context, libvirt Source, name string) (state *State,
 	if err != nil {
 		return nil, "", err
 	}
+	// A cluster has the UUID of its network, so its faults can be fetched meanwhile. That saves a round trip to a remote host.
+	faults := parallel.Start(func() (FaultLedger, error) { return loadLedger(ctx, libvirt, network) })
 	state, text, err = load(ctx, libvirt, network)
+	ledger, ledgerErr := faults()
 	if isNoCluster(err) {
 		return state, text, noCluster
 	}
-	if err == nil {
-		state, err = ReloadFaults(ctx, libvirt, state)
+	if err := cmp.Or(err, ledgerErr); err != nil {
+		return nil, text, err
 	}
-	return state, text, err
+	state.setFaults(ledger)
+	return state, text, nil
 }
 
 func isNoCluster(err error) bool {
