@@ -17,9 +17,9 @@ const (
 	// freed pages form the large blocks that clearScript is given and that the node reports to the host.
 	dropCachesScript = `sudo -n sh -c 'grep MemFree /proc/meminfo; sync; echo 1 >/proc/sys/vm/drop_caches; ` +
 		`echo 1 >/proc/sys/vm/compact_memory; grep MemFree /proc/meminfo'`
-	// clearScript fills some MiB of memory with zeros, by having dd pad one byte to a block of that size. Linux hands out the most
-	// recently freed memory first. If memory runs short meanwhile, the score makes the kernel kill dd and none of the cluster's processes.
-	clearScript = `echo 1000 >/proc/self/oom_score_adj && echo | dd of=/dev/null bs=%dM count=1 conv=sync`
+	// clearScript fills some MiB of memory with zeros, as dd's buffer. Linux hands out the most recently freed memory first. If memory runs
+	// short meanwhile, the score makes the kernel kill dd and none of the cluster's processes.
+	clearScript = `echo 1000 >/proc/self/oom_score_adj && exec dd if=/dev/zero of=/dev/null bs=%dM count=1 iflag=fullblock`
 	// worthwhileMiB is the least memory that is worth clearing.
 	worthwhileMiB = 64
 )

@@ -172,7 +172,10 @@ func (m *manifest) volume() hypervisor.Volume {
 
 // readManifest fills m from its volume, and reports whether both the manifest and its image are complete.
 func (s Store) readManifest(ctx context.Context, m *manifest) (complete bool, err error) {
+	// The image can be measured meanwhile, because a manifest is made only after its image has been written.
+	measured := parallel.Start(func() (int64, error) { return s.Libvirt.VolumeLength(ctx, m.id.dataVolume()) })
 	text, err := s.Libvirt.ReadVolume(ctx, m.volume(), 0, maxManifestBytes)
+	length, lengthErr := measured()
 	if err != nil {
 		return false, ignoreMissing(err)
 	}
@@ -185,13 +188,12 @@ func (s Store) readManifest(ctx context.Context, m *manifest) (complete bool, er
 	if malformed {
 		return false, nil // The command that wrote the manifest was killed.
 	}
-	return s.isComplete(ctx, m)
+	return m.isComplete(length, lengthErr)
 }
 
-// isComplete reports whether an image has the length that its manifest gives. It catches an image that somebody has truncated or
-// deleted without telling libvirt.
-func (s Store) isComplete(ctx context.Context, m *manifest) (bool, error) {
-	length, err := s.Libvirt.VolumeLength(ctx, m.id.dataVolume())
+// isComplete reports whether an image has the length that its manifest gives. length and err are the results of measuring the image. It
+// catches an image that somebody has truncated or deleted without telling libvirt.
+func (m *manifest) isComplete(length int64, err error) (bool, error) {
 	return err == nil && length == m.Bytes, ignoreMissing(err)
 }
 

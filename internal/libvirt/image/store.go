@@ -195,7 +195,7 @@ func (s Store) publish(ctx context.Context, m *manifest) (Base, error) {
 		}
 		m.id, outcome = twin.id, "already on the host"
 	}
-	if complete, err := s.isComplete(ctx, m); !complete {
+	if complete, err := m.isComplete(s.Libvirt.VolumeLength(ctx, m.id.dataVolume())); !complete {
 		return Base{}, cmp.Or(err, fault.New("%w: the host's copy of %s is incomplete", download.ErrStartOver, m.Source).
 			Remedy("check the free space in %s", cached.dir))
 	}
