@@ -32,6 +32,11 @@ func TestUpMendsDrift(t *testing.T) {
 			h.expectWhole(dir)
 		})
 	}
+	t.Log("a dnsmasq that has died")
+	h.Sh(t, "pid=$(cat /run/libvirt/network/drift.pid); kill $pid; tail --pid $pid -f -s 0.1 /dev/null")
+	h.run("diagnose", "--dir", dir).expect(4, "guest-dns", "virtshift start")
+	h.must("start", "drift").expect(0, "dnsmasq had died")
+	h.expectWhole(dir)
 	if now := h.virsh("domid", "drift-master-0"); now != master {
 		t.Errorf("the master was restarted: its id went from %s to %s", master, now)
 	}

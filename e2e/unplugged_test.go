@@ -25,7 +25,8 @@ func testUnplugged(h *testHost) {
 	} {
 		h.Sh(h.t, c.fault)
 		h.must("status", "demo").expect(0, "degraded", "running (unplugged)")
-		h.run("diagnose", "--dir", dir).expect(4, "node-unplugged", "worker-0")
+		expectCause(h.t, h.diagnose(4, "--dir", dir), "node-unplugged", "worker-0")
+		h.run("snapshot", "save", "demo", "unplugged").expect(2, "no link to", "worker-0")
 		h.must(c.mend...).expect(0, "plugged ")
 		h.Sh(h.t, "test -e /sys/class/net/vs-demo/brif/"+tap+"; virsh domif-getlink demo-worker-0 "+tap+" | grep up$")
 		h.must("diagnose", "--dir", dir)

@@ -81,11 +81,6 @@ func verifyDNS(ctx context.Context, h host.Host, plan cluster.Plan, silenceLimit
 	})
 }
 
-func dnsmasqRuns(ctx context.Context, h host.Host, plan cluster.Plan) bool {
-	pid := strings.TrimSpace(host.Text(ctx, h, "/run/libvirt/network/"+plan.Instance()+".pid"))
-	return host.Text(ctx, h, "/proc/"+pid+"/comm") == "dnsmasq\n"
-}
-
 type question struct{ kind, name string }
 
 var otherFamily = map[string]string{"A": "AAAA", "AAAA": "A"}

@@ -49,23 +49,7 @@ func ReloadPeerNames(ctx context.Context, libvirt *hypervisor.Client, network hy
 	if lacksPeerNamesOption(live, plan) {
 		return ErrCannotLearnPeerNames
 	}
-	reservation := steadyReservation(live, plan)
-	if reservation == nil {
-		return fmt.Errorf("the network of %s has lost its DHCP reservations, which `virtshift start %[1]s` puts back", plan.Instance())
-	}
-	return libvirt.ReloadDNSMasq(ctx, network, reservation)
-}
-
-// steadyReservation returns a reservation of the network's first subnet, or nil. It comes from the running network and not from the plan,
-// so that writing it back undoes no change that the cluster's owner has made. A master's reservation is preferred, because no other command
-// removes it meanwhile.
-func steadyReservation(live *libvirtxml.Network, plan cluster.Plan) *libvirtxml.NetworkDHCPHost {
-	if len(live.IPs) == 0 || live.IPs[0].DHCP == nil || len(live.IPs[0].DHCP.Hosts) == 0 {
-		return nil
-	}
-	master := subnets(plan.WithNodes(plan.NodesOf(cluster.RoleMaster)))[0].DHCP.Hosts[0]
-	all := live.IPs[0].DHCP.Hosts
-	return &all[max(slices.IndexFunc(all, func(reservation libvirtxml.NetworkDHCPHost) bool { return reservation.IP == master.IP }), 0)]
+	return reloadDNSMasq(ctx, libvirt, network, live, plan)
 }
 
 // VerifyPeerNames waits until a cluster's dnsmasq resolves the API and the routes of a peer to the peer's gateway. Both clusters must have

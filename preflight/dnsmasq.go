@@ -25,7 +25,7 @@ func (e *checker) dnsmasq(ctx context.Context) Result {
 			remedy("%s", d.installCommand(d.dnsmasq))
 	}
 	if e.known().networkRuns() {
-		return pass("dnsmasq serves the cluster's network")
+		return pass("dnsmasq is installed, and the cluster's network has started")
 	}
 	// A dnsmasq that libvirt is starting for another network holds port 67 on all devices for a moment. So report port 67 only if it
 	// stays in use.

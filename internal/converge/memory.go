@@ -36,8 +36,12 @@ func ClearCaches(ctx context.Context, c *handle.Locked) map[string]int64 {
 	sizes, _ := parallel.Map(nodes, func(node cluster.Node) (int64, error) {
 		c.Events.Progressf(cluster.StepWorking, "memory", node.Name, "writing out and clearing its page cache")
 		cleared, err := clearCache(ctx, c, node)
-		c.Events.Progressf(cluster.StepDone, "memory", node.Name, "cleared %d MiB", cleared)
-		return cleared, err
+		if err != nil {
+			c.Events.Progressf(cluster.StepDone, "memory", node.Name, "its page cache stays in the snapshot: %s", oneLine(err))
+			return 0, nil
+		}
+		c.Events.Progressf(cluster.StepDone, "memory", node.Name, "dropped its page cache, and cleared %d MiB", cleared)
+		return cleared, nil
 	})
 	clearedMiB := map[string]int64{}
 	for i, node := range nodes {

@@ -1,6 +1,7 @@
 package converge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -85,7 +86,7 @@ func (n *clusterNetwork) ensure(ctx context.Context) error {
 			return err
 		}
 	}
-	err = network.VerifyDNS(ctx, n.Host, plan)
+	err = n.verifyDNS(ctx, state)
 	if errors.As(err, new(*network.WrongAnswer)) && !plan.Network.OwnGateway {
 		return fault.New("%w\nthe network's dnsmasq does not answer as planned", err).
 			Remedy("look at any dnsmasqOptions in install-config.yaml, and run `virtshift preflight --only dnsmasq,firewall`")
@@ -100,6 +101,23 @@ func (n *clusterNetwork) ensure(ctx context.Context) error {
 	}
 	n.Events.Progressf(cluster.StepDone, "network", "", "%s on bridge %s; %d DNS records verified%s", plan.Network.CIDR,
 		plan.Network.Bridge, len(plan.Records), fewer)
+	return nil
+}
+
+// verifyDNS is network.VerifyDNS, but starts the network's dnsmasq again if it has died.
+func (n *clusterNetwork) verifyDNS(ctx context.Context, state *record.State) error {
+	failure := network.VerifyDNS(ctx, n.Host, state.Plan)
+	if !errors.Is(failure, network.ErrSilent) {
+		return failure
+	}
+	revived, err := network.ReviveDNSMasq(ctx, n.Libvirt, n.Host, state.Network(), state.Plan)
+	if err != nil || !revived {
+		return cmp.Or(err, failure)
+	}
+	if err := network.VerifyDNS(ctx, n.Host, state.Plan); err != nil {
+		return err
+	}
+	n.Events.Progressf(cluster.StepNote, "network", "", "the network's dnsmasq had died, and runs again")
 	return nil
 }
 

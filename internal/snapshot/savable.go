@@ -15,6 +15,7 @@ import (
 	"github.com/virtshift/virtshift/internal/host"
 	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
+	"github.com/virtshift/virtshift/internal/libvirt/record"
 )
 
 // CheckSavable verifies that a snapshot can be saved, and reports whether the nodes run. The nodes must be all running or all stopped,
@@ -27,6 +28,11 @@ func CheckSavable(ctx context.Context, c *handle.Locked, request Request) (runni
 	report, err := converge.InspectHealth(ctx, c.Libvirt, c.Host, state.WithEveryNodeDue())
 	if err != nil {
 		return false, err
+	}
+	if len(report.Unplugged) > 0 {
+		return false, fault.Invalid("a snapshot needs every node on the cluster's network, and bridge %s has no link to %s",
+			state.Plan.Network.Bridge, record.NodeNames(report.Unplugged)).
+			Remedy("run `virtshift start`, which restarts no node")
 	}
 	if report.Overall != converge.Running && report.Overall != converge.Stopped || len(report.Nodes) < len(state.Plan.Nodes) {
 		return false, fault.Invalid("a snapshot needs every node of %s running, or every one stopped", state.Instance()).

@@ -87,7 +87,8 @@ var networkRules = []rule{
 		summary:   "Nodes get no answer from DNS",
 		witnesses: "Ignition, podman, CRI-O, the kubelet, curl",
 		remedy: "Nodes ask the network's dnsmasq, which asks the host's resolver. " +
-			"Check both with `virtshift preflight --only dnsmasq,upstream-dns,firewall`.",
+			"Check both with `virtshift preflight --only dnsmasq,upstream-dns,firewall`. " +
+			"If dnsmasq has died, `virtshift start{cluster}` starts it again.",
 		heals: true,
 		grace: 45 * time.Second,
 		signals: []signal{

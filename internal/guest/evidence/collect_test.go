@@ -86,6 +86,17 @@ func TestAStoppedClusterHasNoFault(t *testing.T) {
 	}
 }
 
+func TestAPausedNodeIsAWarning(t *testing.T) {
+	r := newRig(t)
+	r.status["master-0"] = hypervisor.Status{State: hypervisor.StatePaused, Reason: hypervisor.ReasonUser}
+	var warnings []string
+	_, err := Collect(t.Context(), r.sources(), func(event cluster.Event) { warnings = append(warnings, event.Message) })
+	succeed(t, err)
+	if !strings.Contains(fmt.Sprint(warnings), "has paused master-0; if no save or restore is running, `virtshift start demo`") {
+		t.Errorf("got %q", warnings)
+	}
+}
+
 func TestABundleGivesTheSameCauseAndHoldsNoSecret(t *testing.T) {
 	r := newRig(t)
 	r.consoles["master-0"] = "the password is " + rigSecret + "\n" + noBootableDisk

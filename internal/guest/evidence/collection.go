@@ -14,6 +14,8 @@ import (
 	"github.com/virtshift/virtshift/internal/base/redact"
 	"github.com/virtshift/virtshift/internal/guest/diagnose"
 	"github.com/virtshift/virtshift/internal/guest/nodessh"
+	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
+	"github.com/virtshift/virtshift/internal/libvirt/record"
 )
 
 const (
@@ -67,6 +69,7 @@ func Collect(ctx context.Context, sources Sources, sink cluster.Sink) (*Collecti
 	l.analyzer.AllowFor(l.faults)
 	l.analyzer.Log(diagnose.LogOptions{Running: true}).Report(l.facts...)
 	l.notePending()
+	l.notePaused(current)
 	l.noteWorkloads()
 	return l, context.Cause(ctx)
 }
@@ -90,6 +93,21 @@ func (l *Collection) notePending() {
 		if f.Kind != diagnose.Message {
 			l.sink.Progressf(cluster.StepNote, "diagnose", "", "not a fault yet: %s", l.clean(f.Evidence))
 		}
+	}
+}
+
+// notePaused warns about the nodes that virsh or an unfinished save has paused. They are no finding, because a save that is still running
+// pauses the nodes too.
+func (l *Collection) notePaused(v *view) {
+	paused := slices.DeleteFunc(slices.Clone(v.Plan.Nodes), func(node cluster.Node) bool {
+		status := v.status[node.Name]
+		onRequest := status.Reason == hypervisor.ReasonUser || status.Reason == hypervisor.ReasonSaved
+		return status.State != hypervisor.StatePaused || !onRequest || v.Impairment(node.Name).Has(cluster.FaultPause)
+	})
+	if len(paused) > 0 {
+		l.sink.Progressf(cluster.StepWarning, "diagnose", "",
+			"libvirt has paused %s; if no save or restore is running, `virtshift start %s` ends the pause",
+			record.NodeNames(paused), v.Instance())
 	}
 }
 

@@ -28,6 +28,7 @@ import (
 type Libvirt interface {
 	record.Source
 	machine.Libvirt
+	NetworkActive(context.Context, hypervisor.Network) (bool, error)
 	NetworkXML(context.Context, hypervisor.Network) (*libvirtxml.Network, error)
 	Leases(context.Context, hypervisor.Network) (hypervisor.Leases, error)
 	Sent(ctx context.Context, domain hypervisor.Domain, mac string) (hypervisor.Traffic, error)

@@ -38,7 +38,7 @@ func (c *collector) readDNS(ctx context.Context) ([]diagnose.Fact, error) {
 	case errors.Is(err, network.ErrSilent) && plan.Network.OwnGateway:
 		return nil, nil // readGateway reports that the gateway is down.
 	case errors.Is(err, network.ErrSilent):
-		return []diagnose.Fact{c.confirmed(fact(diagnose.ResolverDown, plan.Network.Gateway().String(), "%v", wrong))}, nil
+		return []diagnose.Fact{c.confirmed(c.explainSilence(ctx, v, wrong))}, nil
 	case errors.Is(err, network.ErrUnplanned):
 		return nil, nil
 	}
@@ -48,6 +48,15 @@ func (c *collector) readDNS(ctx context.Context) ([]diagnose.Fact, error) {
 		return nil, nil
 	}
 	return []diagnose.Fact{c.confirmed(fact(diagnose.RecordMissing, wrong.Name, "%v", wrong))}, nil
+}
+
+// explainSilence returns the fact for a dnsmasq that does not answer. If its network has been stopped, the fault is that the running nodes
+// are unplugged, and the silence is only a consequence.
+func (c *collector) explainSilence(ctx context.Context, v *view, silence error) diagnose.Fact {
+	if active, err := c.Libvirt.NetworkActive(ctx, v.Network()); err == nil && !active {
+		return fact(diagnose.LinkUnplugged, v.running()[0].Name, "network %s is stopped, and its dnsmasq with it", v.Instance())
+	}
+	return fact(diagnose.ResolverDown, v.Plan.Network.Gateway().String(), "%v", silence)
 }
 
 // readHostDNS checks that this machine does not resolve the API's name to an address outside the cluster,
