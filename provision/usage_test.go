@@ -220,7 +220,7 @@ func TestRoundTripsDoNotAddUpWithClusters(t *testing.T) {
 		many := measure()
 		t.Logf("round trips with 1 cluster: %v; with 20: %v", few, many)
 		// The limits leave room for the order in which commands get sessions. One question at a time would take hundreds.
-		for name, limit := range map[string]int{"status": 16, "df": 17, "list": 25} {
+		for name, limit := range map[string]int{"status": 13, "df": 13, "list": 23} {
 			if many[name] > limit {
 				t.Errorf("%s takes %d round trips with 1 cluster, and %d with 20", name, few[name], many[name])
 			}

@@ -37,7 +37,12 @@ func Map[T, R any](items []T, do func(T) (R, error)) ([]R, error) {
 
 // Start runs a call in the background, and returns a function that waits for the call's results. That function may be called many times.
 func Start[R any](call func() (R, error)) (wait func() (R, error)) {
-	wait = sync.OnceValues(call)
-	go func() { _, _ = wait() }()
-	return wait
+	var result R
+	var err error
+	var running sync.WaitGroup
+	running.Go(func() { result, err = call() })
+	return func() (R, error) {
+		running.Wait()
+		return result, err
+	}
 }

@@ -49,9 +49,11 @@ const (
 	CertificateLapsed  FactKind = "certificate-lapsed"
 	CertificateEarly   FactKind = "certificate-early"
 	APIDown            FactKind = "api-down"
+	APILost            FactKind = "api-lost"
 	ConfigServerDown   FactKind = "config-server-down"
 	BootstrapRunning   FactKind = "bootstrap-running"
 	NodeMisnamed       FactKind = "node-misnamed"
+	NodeDiskFull       FactKind = "node-disk-full"
 	NodeNotReady       FactKind = "node-not-ready"
 	WorkerAbsent       FactKind = "worker-absent"
 	RequestPending     FactKind = "request-pending"
@@ -71,7 +73,7 @@ const (
 // nodeFacts are the kinds of fact whose subject is a node.
 var nodeFacts = []FactKind{
 	DomainCrashed, DomainStopped, LinkUnplugged, LeaseUnanswered, GuestSilent, WorkerAbsent, ContainerCrashing, UnitFailed,
-	NodeMemoryShort, ServingRequestPending,
+	NodeMemoryShort, NodeDiskFull, ServingRequestPending,
 }
 
 // unknownAge is the age given to a fact from pasted output that shows no age. It is very long, so that the fact is reported: people paste

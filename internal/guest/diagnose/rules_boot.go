@@ -147,6 +147,7 @@ var bootRules = []rule{
 			{line: says("no space left on device").unless("inotify|watcher|fsnotify|cgroup|keyring|session key")},
 			{line: says("min-free-space-percent|low on resource: ephemeral-storage|nodehasdiskpressure|kubelethasdiskpressure|" +
 				"had condition: [diskpressure]|taint {node.kubernetes.io/disk-pressure")},
+			{fact: NodeDiskFull, about: "a master has next to no space left in /var"},
 		},
 	},
 	{

@@ -217,6 +217,20 @@ var symptomRules = []rule{
 		},
 	},
 	{
+		id:        "api-unavailable",
+		stage:     stageOperators,
+		class:     symptom,
+		summary:   "The API of a cluster that was ready does not answer",
+		witnesses: "`virtshift diagnose`",
+		remedy: "With a single master, the API is away for some minutes whenever its server restarts, and `virtshift wait{cluster}` " +
+			"waits for it. If the API stays away, run `virtshift ssh{cluster} master-0 -- sudo crictl ps -a`.",
+		heals: true,
+		signals: []signal{
+			{line: says("the api has been ready, and now is not: "), about: "`virtshift diagnose` has said so"},
+			{fact: APILost, about: "no API server is ready, although no node has been stopped or broken since the cluster was ready"},
+		},
+	},
+	{
 		id:        stuck,
 		stage:     stageOperators,
 		class:     symptom,

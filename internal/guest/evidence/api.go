@@ -100,6 +100,11 @@ func (c *collector) explainDownAPI(v *view, server cluster.Node, err error) ([]d
 		expired.Age = pastGrace
 		return []diagnose.Fact{expired}, nil
 	}
+	// A wait reports nothing here, because it may be waiting for just this: an upgrade and a change of certificates restart the API.
+	undisturbed := !v.Impaired() && !v.LastFaultEnd().After(v.RecoveredFrom) && v.Operation.Kind == ""
+	if !c.live && v.Reached == cluster.StageCluster && undisturbed {
+		return []diagnose.Fact{c.confirmed(fact(diagnose.APILost, "", "the API has been ready, and now is not: %v", err))}, nil
+	}
 	if v.Bootstrapped() {
 		return nil, err
 	}

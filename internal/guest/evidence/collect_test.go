@@ -60,6 +60,14 @@ func TestCollectNamesTheFault(t *testing.T) {
 			r.outputs["bootstrap"] = map[string]string{"-u release-image": strings.Repeat(failedPull, 5)}
 		}, "release-image", "bootstrap: Mar 03"},
 		"the API server crashes": {crashingAPIServer, "unexplained-error", "kube-apiserver keeps failing: Error: unknown flag"},
+		"a ready cluster has lost its API": {func(r *rig) { r.state.Reached = cluster.StageCluster }, "api-unavailable", "has no server"},
+		"a ready cluster's API server crashes": {func(r *rig) {
+			r.state.Reached = cluster.StageCluster
+			crashingAPIServer(r)
+		}, "unexplained-error", "unknown flag"},
+		"a ready cluster's master has filled its disk": {func(r *rig) {
+			r.state.Reached, r.outputs["master-0"] = cluster.StageCluster, map[string]string{"stat -f": "4096 4096\n"}
+		}, "node-disk-full", "master-0 has 16 MiB free"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/virtshift/virtshift/cluster"
 	"github.com/virtshift/virtshift/internal/base/parallel"
 	"github.com/virtshift/virtshift/internal/base/redact"
@@ -159,7 +161,7 @@ func (l *Collection) readBootstrap(ctx context.Context) ([]diagnose.Fact, error)
 	return diagnose.ServiceFailures(output(ctx, client, serviceRecords)), log.Close()
 }
 
-// readMasters analyzes each master's journal, and returns its crash loops and failed units.
+// readMasters analyzes each master's journal, and returns its crash loops, its failed units and a full disk.
 func (l *Collection) readMasters(ctx context.Context) ([]diagnose.Fact, error) {
 	var facts []diagnose.Fact
 	for _, node := range l.reachable() {
@@ -184,6 +186,12 @@ func (l *Collection) readMaster(ctx context.Context, node cluster.Node) []diagno
 		m.readKubelet(ctx, client, string(line))
 	}
 	facts := m.crashLoops()
+	// A full disk must be measured, because it also keeps the node from logging the error.
+	var blocks, blockBytes uint64
+	_, err = fmt.Sscan(string(output(ctx, client, freeBlocks)), &blocks, &blockBytes)
+	if free := blocks * blockBytes; err == nil && free < fullBelowBytes {
+		facts = append(facts, l.confirmed(fact(diagnose.NodeDiskFull, node.Name, "%s has %s free in /var", node.Name, humanize.IBytes(free))))
+	}
 	for _, f := range diagnose.FailedUnits(node.Name, output(ctx, client, failedUnits)) {
 		facts = append(facts, l.since(f, l.view.Load().runningSince(node)))
 	}

@@ -24,6 +24,10 @@ const (
 	// The kubelet keeps repeating any error that still holds, so its last minute is enough.
 	kubeletJournal = "sudo journalctl -b --no-pager -o short --since=-60s -u kubelet"
 	failedUnits    = "systemctl list-units --failed --plain --no-legend"
+	// freeBlocks prints the number and the size of the free blocks in /var, where etcd, the containers and the logs are.
+	freeBlocks = "stat -f -c '%f %S' /var"
+	// fullBelowBytes allows for the blocks that a full file system keeps for itself.
+	fullBelowBytes = 32 << 20
 )
 
 // A master collects the evidence from one master's journal, units and containers.
