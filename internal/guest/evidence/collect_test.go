@@ -59,7 +59,7 @@ func TestCollectNamesTheFault(t *testing.T) {
 		"bootstrap cannot pull": {func(r *rig) {
 			r.outputs["bootstrap"] = map[string]string{"-u release-image": strings.Repeat(failedPull, 5)}
 		}, "release-image", "bootstrap: Mar 03"},
-		"the API server crashes": {crashingAPIServer, "unexplained-error", "kube-apiserver keeps failing: Error: unknown flag"},
+		"the API server crashes":           {crashingAPIServer, "unexplained-error", "kube-apiserver keeps failing: Error: unknown flag"},
 		"a ready cluster has lost its API": {func(r *rig) { r.state.Reached = cluster.StageCluster }, "api-unavailable", "has no server"},
 		"a ready cluster's API server crashes": {func(r *rig) {
 			r.state.Reached = cluster.StageCluster

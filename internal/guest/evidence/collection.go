@@ -190,7 +190,8 @@ func (l *Collection) readMaster(ctx context.Context, node cluster.Node) []diagno
 	var blocks, blockBytes uint64
 	_, err = fmt.Sscan(string(output(ctx, client, freeBlocks)), &blocks, &blockBytes)
 	if free := blocks * blockBytes; err == nil && free < fullBelowBytes {
-		facts = append(facts, l.confirmed(fact(diagnose.NodeDiskFull, node.Name, "%s has %s free in /var", node.Name, humanize.IBytes(free))))
+		full := fact(diagnose.NodeDiskFull, node.Name, "%s has %s free in /var", node.Name, humanize.IBytes(free))
+		facts = append(facts, l.confirmed(full))
 	}
 	for _, f := range diagnose.FailedUnits(node.Name, output(ctx, client, failedUnits)) {
 		facts = append(facts, l.since(f, l.view.Load().runningSince(node)))
