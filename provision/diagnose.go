@@ -40,7 +40,7 @@ func Diagnose(ctx context.Context, options Options) ([]cluster.Finding, error) {
 		return nil, err
 	}
 	warnings, _ := converge.InspectService(ctx, c.Host, c.State(), c.Files)
-	for _, warning := range warnings {
+	for _, warning := range append(converge.UnfinishedWork(c.State()), warnings...) {
 		options.Events.Progressf(cluster.StepWarning, "diagnose", "", "%s", warning)
 	}
 	if off := c.State().NodesThatAre(record.Impairment.Off); len(off) > 0 {

@@ -120,8 +120,8 @@ func unfilteredNodes(ctx context.Context, libvirt *hypervisor.Client, state *rec
 	return nodes, err
 }
 
-// Warnings lists the cluster's unfinished work and risks, each with its remedy. expiry comes from CurrentExpiry.
-func (r HealthReport) Warnings(state *record.State, expiry time.Time) []string {
+// UnfinishedWork returns a warning, with its remedy, for each command that has begun to change the cluster and has not finished.
+func UnfinishedWork(state *record.State) []string {
 	warnings := []string{}
 	switch {
 	case state.Operation.Kind == record.Import:
@@ -144,6 +144,12 @@ func (r HealthReport) Warnings(state *record.State, expiry time.Time) []string {
 		warnings = append(warnings,
 			"an export has stopped the nodes and has not finished; if it is no longer running, run `virtshift start`")
 	}
+	return warnings
+}
+
+// Warnings lists the cluster's unfinished work and risks, each with its remedy. expiry comes from CurrentExpiry.
+func (r HealthReport) Warnings(state *record.State, expiry time.Time) []string {
+	warnings := UnfinishedWork(state)
 	if len(r.Unplugged) > 0 {
 		warnings = append(warnings, fmt.Sprintf("bridge %s has no link to %s; `virtshift start` fixes that, and restarts no node",
 			state.Plan.Network.Bridge, record.NodeNames(r.Unplugged)))

@@ -9,13 +9,14 @@ import (
 	"github.com/virtshift/virtshift/internal/base/parallel"
 	"github.com/virtshift/virtshift/internal/guest/nodessh"
 	"github.com/virtshift/virtshift/internal/handle"
+	"github.com/virtshift/virtshift/internal/libvirt/hypervisor"
 	"github.com/virtshift/virtshift/network"
 )
 
 const (
-	// dropCachesScript drops a node's page cache, and prints the node's free KiB before and after. It also compacts memory, so that the
-	// freed pages form the large blocks that clearScript is given and that the node reports to the host.
-	dropCachesScript = `sudo -n sh -c 'grep MemFree /proc/meminfo; sync; echo 1 >/proc/sys/vm/drop_caches; ` +
+	// dropCachesScript drops a node's page cache, and prints the node's free memory. It also compacts memory, so that the freed pages
+	// form the large blocks that clearScript is given and that the node reports to the host.
+	dropCachesScript = `sudo -n sh -c 'sync; echo 1 >/proc/sys/vm/drop_caches; ` +
 		`echo 1 >/proc/sys/vm/compact_memory; grep MemFree /proc/meminfo'`
 	// clearScript fills some MiB of memory with zeros, as dd's buffer. Linux hands out the most recently freed memory first. If memory runs
 	// short meanwhile, the score makes the kernel kill dd and none of the cluster's processes.
@@ -62,8 +63,16 @@ func clearCache(ctx context.Context, c *handle.Locked, node cluster.Node) (clear
 	if err != nil {
 		return 0, err
 	}
-	size := clearableMiB(string(report), node.MemoryMiB)
-	if size == 0 {
+	var freeKiB int64
+	if _, err := fmt.Sscanf(string(report), "MemFree: %d kB", &freeKiB); err != nil {
+		return 0, fmt.Errorf("reading the node's free memory: %w", err)
+	}
+	memory, err := c.Libvirt.DomainMemory(ctx, c.State().Domain(node.Name))
+	if err != nil {
+		return 0, err
+	}
+	size := clearableMiB(memory, freeKiB>>10)
+	if size < worthwhileMiB {
 		return 0, nil
 	}
 	if _, err := nodessh.Output(ctx, client, fmt.Sprintf(clearScript, size)); err != nil {
@@ -72,16 +81,9 @@ func clearCache(ctx context.Context, c *handle.Locked, node cluster.Node) (clear
 	return size, nil
 }
 
-// clearableMiB says how much memory a node should clear, given the output of dropCachesScript. That is what the script has freed, as long
-// as a tenth of the node's memory stays free for the cluster's own processes.
-func clearableMiB(report string, nodeMiB int64) int64 {
-	var beforeKiB, afterKiB int64
-	if _, err := fmt.Sscanf(report, "MemFree: %d kB\nMemFree: %d kB", &beforeKiB, &afterKiB); err != nil {
-		return 0
-	}
-	size := (afterKiB - max(beforeKiB, (nodeMiB<<10)/10)) >> 10
-	if size < worthwhileMiB {
-		return 0
-	}
-	return size
+// clearableMiB says how much of its free memory a node should clear. Only free memory that is still in the host's RAM can hold old data,
+// and a tenth of the node's memory must stay free for the cluster's own processes.
+func clearableMiB(memory hypervisor.Memory, freeMiB int64) int64 {
+	usedMiB := memory.AssignedMiB - freeMiB
+	return max(min(memory.ResidentMiB-usedMiB, freeMiB-memory.AssignedMiB/10), 0)
 }

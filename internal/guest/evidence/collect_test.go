@@ -56,6 +56,7 @@ func TestCollectNamesTheFault(t *testing.T) {
 			r.sent["master-0"] = hypervisor.Traffic{Packets: 7, Bytes: 700}
 		}, "no-dhcp-lease", "has not asked for a lease"},
 		"DNS has lost a record": {func(r *rig) { r.lostRecord = "api-int.demo.example.test" }, "dns-record", "api-int.demo.example.test"},
+		"DNS has lost a node":   {func(r *rig) { r.lostRecord = "master-0.demo.example.test" }, "dns-record", "master-0.demo.example.test"},
 		"bootstrap cannot pull": {func(r *rig) {
 			r.outputs["bootstrap"] = map[string]string{"-u release-image": strings.Repeat(failedPull, 5)}
 		}, "release-image", "bootstrap: Mar 03"},
@@ -91,6 +92,17 @@ func TestAStoppedClusterHasNoFault(t *testing.T) {
 	succeed(t, err)
 	if findings := collected.Findings(); len(findings) > 0 {
 		t.Errorf("got %+v", findings)
+	}
+}
+
+func TestANodeThatAnExportHasStoppedHasNotCrashed(t *testing.T) {
+	r := newRig(t)
+	r.state.StoppedForExport = true
+	r.status["master-0"] = hypervisor.Status{State: hypervisor.StateStopped, Reason: hypervisor.ReasonShutDown}
+	collected, err := Collect(t.Context(), r.sources(), nil)
+	succeed(t, err)
+	if got := firstCause(collected.Findings()); strings.HasPrefix(got, "node-crashed") {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -17,7 +17,8 @@ import (
 // lookupTimeout keeps a dead resolver on the host from holding up a diagnosis.
 const lookupTimeout = 2 * time.Second
 
-// readDNS checks that the network's dnsmasq answers for the cluster's shared names, such as api-int.
+// readDNS checks that the network's dnsmasq answers for the cluster's shared names, such as api-int. Collect also checks the names of the
+// running nodes, which are too many to ask for again and again during a wait.
 func (c *collector) readDNS(ctx context.Context) ([]diagnose.Fact, error) {
 	v := c.view.Load()
 	if len(v.running()) == 0 || v.Incomplete() {
@@ -25,8 +26,8 @@ func (c *collector) readDNS(ctx context.Context) ([]diagnose.Fact, error) {
 	}
 	plan := v.Plan
 	plan.Records = slices.DeleteFunc(slices.Clone(plan.Records), func(r cluster.Record) bool {
-		_, isNode := plan.Node(r.Name)
-		return isNode || r.Type == "PTR"
+		node, isNode := plan.Node(r.Name)
+		return isNode && (c.live || !v.status[node.Name].Active()) || r.Type == "PTR"
 	})
 	err := network.VerifyDNSOnce(ctx, c.Host, plan)
 	wrong, isWrong := errors.AsType[*network.WrongAnswer](err)

@@ -36,7 +36,8 @@ func (c *collector) readDomains(ctx context.Context) ([]diagnose.Fact, error) {
 	}
 	c.view.Store(v)
 	c.domains.expect(v, c.Started)
-	if v.Incomplete() || v.Saving() || v.Restoring() {
+	// The wait of an export that is starting the nodes again must still see a crash.
+	if v.Incomplete() || v.Saving() || v.Restoring() || v.StoppedForExport && !c.live {
 		return nil, nil
 	}
 	var facts []diagnose.Fact
