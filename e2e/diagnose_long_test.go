@@ -38,6 +38,20 @@ func TestFaultsBehindTheAPI(t *testing.T) {
 	h.expectFatal(wait, dir, "stale-assets", "unknown authority")
 }
 
+func TestAReadyClusterLosesItsAPIAndFillsItsDisk(t *testing.T) {
+	h := newHost(t, sandbox.Options{})
+	dir := h.labDir("demo", 1, 0)
+	h.must("up", "--dir", dir)
+	h.expectHealthy(dir)
+
+	h.must("ssh", "master-0", "--dir", dir, "--", "sudo killall -STOP kube-apiserver")
+	h.expectDiagnosis(dir, "api-unavailable", "master-0")
+
+	// fallocate keeps what it has taken when it runs out of space. It writes no data, so the host's pool does not grow.
+	h.run("ssh", "master-0", "--dir", dir, "--", "sudo fallocate -l 1000G /var/filler").expect(1, "No space left")
+	h.expectDiagnosis(dir, "node-disk-full", "master-0")
+}
+
 // BenchmarkFindingLatency reports the longest time from a fault to its finding being printed.
 func BenchmarkFindingLatency(b *testing.B) {
 	for _, nodes := range []int{6, 60} {
