@@ -22,6 +22,9 @@ import (
 // judgeInterval is the time between two checks of whether a node needs a requested certificate. Each check logs in to the node.
 const judgeInterval = 5 * time.Second
 
+// answerGrace is how long an approver that has been stopped waits for the answer to an approval that it has sent.
+const answerGrace = 5 * time.Second
+
 // Approver approves the certificate requests of planned nodes that need them. On platform none there are no Machines, so nothing in the
 // cluster approves those requests.
 type Approver struct {
@@ -187,9 +190,16 @@ type failure struct {
 
 // approve marks a request as approved. It sends the same version of the object that was checked, so the server refuses the update if the
 // request has been replaced or decided since.
+//
+// If ctx ends meanwhile, approve waits up to answerGrace for the answer, because the server may have stored the approval already, and the
+// user must be told of every approval.
 func (p *Approver) approve(ctx context.Context, csr certificatesv1.CertificateSigningRequest) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	updateCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(answerGrace, cancel) })()
 	csr.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{
 		Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue,
 		Reason: "VirtshiftApprove", Message: "The request matches a node that virtshift made.",
@@ -199,7 +209,7 @@ func (p *Approver) approve(ctx context.Context, csr certificatesv1.CertificateSi
 		return err
 	}
 	return kube.CSRs.Using(p.api.Client, func(api dynamic.ResourceInterface) error {
-		_, err := api.Update(ctx, &unstructured.Unstructured{Object: raw}, metav1.UpdateOptions{}, "approval")
+		_, err := api.Update(updateCtx, &unstructured.Unstructured{Object: raw}, metav1.UpdateOptions{}, "approval")
 		return err
 	})
 }

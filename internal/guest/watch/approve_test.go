@@ -110,6 +110,24 @@ func TestApprovesPlannedNodesOnlyDespiteConflicts(t *testing.T) {
 	}
 }
 
+func TestAnApprovalIsReportedIfTheApproverIsStoppedBeforeTheAnswer(t *testing.T) {
+	r := newRig(t)
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer cancel()
+	r.behindProxy(func(http.ResponseWriter, *http.Request) bool { return false }, func(response *http.Response) error {
+		if strings.HasSuffix(response.Request.URL.Path, "/approval") {
+			cancel()
+		}
+		return nil
+	})
+	r.submit("first", clientRequest(worker))
+	r.submit("second", clientRequest(worker))
+	r.api.Approve(ctx).Wait()
+	if got := strings.Join(r.messages, "\n"); got != "note csr worker-0: approved the client certificate request first" {
+		t.Errorf("want the first approval alone, got %q", got)
+	}
+}
+
 func TestAnErrorInApprovingIsShown(t *testing.T) {
 	r := newRig(t)
 	r.behindProxy(func(w http.ResponseWriter, request *http.Request) bool {
