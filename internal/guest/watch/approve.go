@@ -22,7 +22,7 @@ import (
 // judgeInterval is the time between two checks of whether a node needs a requested certificate. Each check logs in to the node.
 const judgeInterval = 5 * time.Second
 
-// answerGrace is how long an approver that has been stopped waits for the answer to an approval that it has sent.
+// answerGrace is how long the approver still waits for the API server to confirm an approval, once the approver is told to stop.
 const answerGrace = 5 * time.Second
 
 // Approver approves the certificate requests of planned nodes that need them. On platform none there are no Machines, so nothing in the
@@ -191,8 +191,8 @@ type failure struct {
 // approve marks a request as approved. It sends the same version of the object that was checked, so the server refuses the update if the
 // request has been replaced or decided since.
 //
-// If ctx ends meanwhile, approve waits up to answerGrace for the answer, because the server may have stored the approval already, and the
-// user must be told of every approval.
+// If ctx ends during the update, approve still waits up to answerGrace for the server's response. The server may already have stored the
+// approval, and without the response the user would never be told of it.
 func (p *Approver) approve(ctx context.Context, csr certificatesv1.CertificateSigningRequest) error {
 	if err := ctx.Err(); err != nil {
 		return err
