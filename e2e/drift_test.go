@@ -35,6 +35,8 @@ func TestUpMendsDrift(t *testing.T) {
 	t.Log("a dnsmasq that has died")
 	h.Sh(t, "pid=$(cat /run/libvirt/network/drift.pid); kill $pid; tail --pid $pid -f -s 0.1 /dev/null")
 	h.run("diagnose", "--dir", dir).expect(4, "guest-dns", "virtshift start")
+	h.must("status", "drift").expect(0, "degraded", "dnsmasq has died")
+	h.must("list").expect(0, "degraded")
 	h.must("start", "drift").expect(0, "dnsmasq had died")
 	h.expectWhole(dir)
 	if now := h.virsh("domid", "drift-master-0"); now != master {

@@ -3,6 +3,7 @@ package network
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -26,6 +27,26 @@ func ReviveDNSMasq(
 		return false, err
 	}
 	return true, reloadDNSMasq(ctx, libvirt, network, live, plan)
+}
+
+// DNSListeners is the set of UDP sockets that listen on port 53 of a host, as ss prints them.
+type DNSListeners struct {
+	sockets string
+	// known is false if ss could not be run.
+	known bool
+}
+
+// ListDNSListeners reads the sockets of all networks' dnsmasq processes with one command.
+func ListDNSListeners(ctx context.Context, h host.Host) DNSListeners {
+	output, err := h.Run(ctx, host.Command{Args: []string{"ss", "-Hlnu", "sport", "=", ":53"}, Repeatable: true})
+	return DNSListeners{sockets: string(output), known: err == nil}
+}
+
+// DNSMasqHasDied reports whether a running network has lost its dnsmasq. It asks the host only if no socket listens on the network's
+// gateway, and reports false if the host's sockets could not be read.
+func (l DNSListeners) DNSMasqHasDied(ctx context.Context, h host.Host, plan cluster.Plan) bool {
+	listens := slices.Contains(strings.Fields(l.sockets), netip.AddrPortFrom(plan.Network.Gateway(), 53).String())
+	return l.known && !plan.Network.OwnGateway && !listens && !dnsmasqRuns(ctx, h, plan)
 }
 
 func dnsmasqRuns(ctx context.Context, h host.Host, plan cluster.Plan) bool {

@@ -19,6 +19,7 @@ import (
 	"github.com/virtshift/virtshift/internal/libvirt/machine"
 	"github.com/virtshift/virtshift/internal/libvirt/record"
 	"github.com/virtshift/virtshift/internal/readiness"
+	"github.com/virtshift/virtshift/network"
 )
 
 // State is what libvirt says of a cluster as a whole.
@@ -30,7 +31,7 @@ const (
 	StatePartial State = "partial"
 	StateRunning State = "running"
 	StateStopped State = "stopped"
-	// StateDegraded is a cluster with some nodes, its network or its load balancer not running, or with a node unplugged.
+	// StateDegraded is a cluster with some nodes, its network, its dnsmasq or its load balancer not running, or with a node unplugged.
 	StateDegraded State = "degraded"
 )
 
@@ -156,6 +157,8 @@ type hostSurvey struct {
 	diskBytes func() map[string]int64
 	service   func() converge.ServiceView
 	leases    func() leaseReport
+	ports     func() machine.BridgePorts
+	dns       func() network.DNSListeners
 	// records has every readable record on the host.
 	records func() []*record.State
 	wait    func()
@@ -183,6 +186,8 @@ func startSurvey(
 			return bytes
 		}),
 		service: inBackground(&questions, func() converge.ServiceView { return converge.ViewService(ctx, conn.Host) }),
+		ports:   inBackground(&questions, func() machine.BridgePorts { return machine.AllPorts(ctx, conn.Host) }),
+		dns:     inBackground(&questions, func() network.DNSListeners { return network.ListDNSListeners(ctx, conn.Host) }),
 		leases: inBackground(&questions, func() leaseReport {
 			holders, err := lease.Holders(ctx, conn.Host)
 			return leaseReport{holders, err}
@@ -226,12 +231,17 @@ func (s hostSurvey) statusOf(ctx context.Context, c *handle.Cluster) (ClusterSta
 	defer questions.Wait()
 	currentVersions := inBackground(&questions, func() readiness.Versions { return readiness.CurrentVersions(ctx, c) })
 	faults := inBackground(&questions, func() []FaultStatus { return faultsOf(ctx, c) })
-	report, err := converge.InspectHealth(ctx, conn.Libvirt, conn.Host, state)
+	report, err := converge.InspectHealthGiven(ctx, conn.Libvirt, conn.Host, state, s.ports)
 	if err != nil {
 		return ClusterStatus{}, err
 	}
 	expiry := report.CurrentExpiry(ctx, conn.Host, state)
 	warnings, cutOff := s.service().Inspect(ctx, state, c.Files)
+	if report.Overall == converge.Running && s.dns().DNSMasqHasDied(ctx, conn.Host, state.Plan) {
+		cutOff = true
+		warnings = append(warnings,
+			"the network's dnsmasq has died, so the nodes get no DNS or DHCP; `virtshift start` starts it again, and restarts no node")
+	}
 	if cutOff && report.Overall == converge.Running {
 		report.Overall = converge.Degraded
 	}

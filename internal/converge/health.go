@@ -44,7 +44,14 @@ type HealthReport struct {
 }
 
 // InspectHealth finds out which parts of a cluster run. It asks only libvirt and the host, and does not contact the nodes.
-func InspectHealth(ctx context.Context, libvirt *hypervisor.Client, h host.Host, state *record.State) (r HealthReport, err error) {
+func InspectHealth(ctx context.Context, libvirt *hypervisor.Client, h host.Host, state *record.State) (HealthReport, error) {
+	return InspectHealthGiven(ctx, libvirt, h, state, nil)
+}
+
+// InspectHealthGiven is InspectHealth for a caller that inspects many clusters. It passes knownPorts to machine.UnpluggedGiven.
+func InspectHealthGiven(
+	ctx context.Context, libvirt *hypervisor.Client, h host.Host, state *record.State, knownPorts func() machine.BridgePorts,
+) (r HealthReport, err error) {
 	// Independent questions are asked at once, because each costs a round trip to a remote host.
 	var networkActive bool
 	var questions errgroup.Group
@@ -68,7 +75,7 @@ func InspectHealth(ctx context.Context, libvirt *hypervisor.Client, h host.Host,
 		plugged := slices.DeleteFunc(slices.Clone(started), func(node cluster.Node) bool {
 			return state.Impairment(node.Name).Has(cluster.FaultUnplug)
 		})
-		r.Unplugged, err = machine.Unplugged(ctx, libvirt, h, state, plugged)
+		r.Unplugged, err = machine.UnpluggedGiven(ctx, libvirt, h, state, plugged, knownPorts)
 		return err
 	})
 	if err := questions.Wait(); err != nil {

@@ -3,6 +3,7 @@ package machine
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,10 +25,23 @@ import (
 // It reads the bridges' ports on the host, because stopping a network deletes its bridge but leaves the domains' XML unchanged. If
 // only libvirt's TCP port is reachable, the ports cannot be read, and Unplugged returns no nodes.
 func Unplugged(ctx context.Context, libvirt Libvirt, h host.Host, rec *record.State, running []cluster.Node) ([]cluster.Node, error) {
+	return UnpluggedGiven(ctx, libvirt, h, rec, running, nil)
+}
+
+// UnpluggedGiven is Unplugged for a caller that asks about many clusters, and has read the ports of all bridges once with AllPorts. The
+// host is asked again only if knownPorts lacks a node's port. knownPorts may be nil.
+func UnpluggedGiven(
+	ctx context.Context, libvirt Libvirt, h host.Host, rec *record.State, running []cluster.Node, knownPorts func() BridgePorts,
+) ([]cluster.Node, error) {
 	if len(running) == 0 {
 		return nil, nil
 	}
-	earlyPorts := parallel.Start(func() (bridgePorts, error) { return readPorts(ctx, h, rec, running) })
+	earlyPorts := parallel.Start(func() (BridgePorts, error) {
+		if knownPorts != nil {
+			return knownPorts(), nil
+		}
+		return readPorts(ctx, h, rec, running)
+	})
 	domains, err := parallel.Map(running, func(node cluster.Node) (*libvirtxml.Domain, error) {
 		domain, err := libvirt.DomainXML(ctx, rec.Domain(node.Name))
 		if errors.Is(err, hypervisor.ErrNotFound) {
@@ -44,17 +58,32 @@ func Unplugged(ctx context.Context, libvirt Libvirt, h host.Host, rec *record.St
 	}
 	// A starting node gets its port before its XML names the port, so only ports that are read after the XML prove a node unplugged.
 	if ports, err = readPorts(ctx, h, rec, running); err != nil {
-		return nil, err
+		return nil, fault.Ignore(err, errors.ErrUnsupported)
 	}
 	return ports.unplugged(rec, running, domains), nil
 }
 
-// bridgePorts maps the name of a bridge to the names of its ports.
-type bridgePorts map[string][]string
+// BridgePorts maps the name of a bridge to the names of its ports.
+type BridgePorts map[string][]string
+
+// AllPorts lists the ports of every bridge on the host with one command. It returns no ports if that command fails.
+func AllPorts(ctx context.Context, h host.Host) BridgePorts {
+	output, _ := h.Run(ctx, host.Command{Args: []string{"ip", "-json", "link", "show", "type", "bridge_slave"}, Repeatable: true})
+	var links []struct {
+		Name   string `json:"ifname"`
+		Bridge string `json:"master"`
+	}
+	_ = json.Unmarshal(output, &links)
+	ports := BridgePorts{}
+	for _, link := range links {
+		ports[link.Bridge] = append(ports[link.Bridge], link.Name)
+	}
+	return ports
+}
 
 // readPorts lists the ports of the nodes' bridges. A bridge that does not exist has no ports.
-func readPorts(ctx context.Context, h host.Host, rec *record.State, nodes []cluster.Node) (bridgePorts, error) {
-	ports := bridgePorts{}
+func readPorts(ctx context.Context, h host.Host, rec *record.State, nodes []cluster.Node) (BridgePorts, error) {
+	ports := BridgePorts{}
 	for _, node := range nodes {
 		for _, link := range linksOf(rec, node) {
 			if _, read := ports[link.Bridge]; read {
@@ -71,7 +100,7 @@ func readPorts(ctx context.Context, h host.Host, rec *record.State, nodes []clus
 }
 
 // unplugged picks the unplugged nodes. domains has the live XML of each of the nodes.
-func (p bridgePorts) unplugged(rec *record.State, nodes []cluster.Node, domains []*libvirtxml.Domain) (unplugged []cluster.Node) {
+func (p BridgePorts) unplugged(rec *record.State, nodes []cluster.Node, domains []*libvirtxml.Domain) (unplugged []cluster.Node) {
 	for i, node := range nodes {
 		for n, link := range linksOf(rec, node) {
 			// An extra NIC may be down or detached, because users do that to test a bond.

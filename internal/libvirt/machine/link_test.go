@@ -7,6 +7,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"github.com/virtshift/virtshift/cluster"
+	"github.com/virtshift/virtshift/fixtures/hosts"
 	"github.com/virtshift/virtshift/internal/host"
 )
 
@@ -22,6 +23,13 @@ func (h *changingBridge) ReadDir(context.Context, string) ([]string, error) {
 	return next, nil
 }
 
+func withMasterOnPort(port string) *fakeLibvirt {
+	libvirt := newFakeLibvirt()
+	libvirt.live = HardwareOf(demoRecord(), master).Definition()
+	libvirt.live.ID, libvirt.live.Devices.Interfaces[0].Target = new(1), &libvirtxml.DomainInterfaceTarget{Dev: port}
+	return libvirt
+}
+
 func TestANodeIsUnpluggedOnlyIfItsPortIsStillMissingAfterItsXMLWasRead(t *testing.T) {
 	for name, test := range map[string]struct {
 		ports     [][]string
@@ -31,12 +39,30 @@ func TestANodeIsUnpluggedOnlyIfItsPortIsStillMissingAfterItsXMLWasRead(t *testin
 		"starting meanwhile": {[][]string{{"vnet1"}, {"vnet1", "vnet7"}}, 0},
 		"unplugged":          {[][]string{{"vnet1"}, {"vnet1"}}, 1},
 	} {
-		rec, libvirt := demoRecord(), newFakeLibvirt()
-		libvirt.live = HardwareOf(rec, master).Definition()
-		libvirt.live.ID, libvirt.live.Devices.Interfaces[0].Target = new(1), &libvirtxml.DomainInterfaceTarget{Dev: "vnet7"}
-		got, err := Unplugged(t.Context(), libvirt, &changingBridge{ports: test.ports}, rec, []cluster.Node{master})
+		got, err := Unplugged(t.Context(), withMasterOnPort("vnet7"), &changingBridge{ports: test.ports}, demoRecord(), []cluster.Node{master})
 		if err != nil || len(got) != test.unplugged {
 			t.Errorf("%s: got %v, %v", name, got, err)
+		}
+	}
+}
+
+func TestABridgeIsReadAgainOnlyIfTheKnownPortsLackANodesPort(t *testing.T) {
+	rec := demoRecord()
+	linkOn := func(bridge string) string { return `[{}, {"ifname": "vnet7", "master": "` + bridge + `"}]` }
+	for name, test := range map[string]struct {
+		links     string
+		ports     [][]string
+		unplugged int
+	}{
+		"plugged in":             {linkOn(rec.Plan.Network.Bridge), nil, 0},
+		"on another bridge":      {linkOn("virbr0"), [][]string{{}}, 1},
+		"ip has printed no JSON": {"", [][]string{{"vnet7"}}, 0},
+	} {
+		h := &changingBridge{&hosts.Host{Commands: map[string]string{"ip -json link show type bridge_slave": test.links}}, test.ports}
+		known := func() BridgePorts { return AllPorts(t.Context(), h) }
+		got, err := UnpluggedGiven(t.Context(), withMasterOnPort("vnet7"), h, rec, []cluster.Node{master}, known)
+		if err != nil || len(got) != test.unplugged || len(h.ports) > 0 {
+			t.Errorf("%s: got %v, %v, with %d reads of the bridge left", name, got, err, len(h.ports))
 		}
 	}
 }
