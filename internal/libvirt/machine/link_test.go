@@ -39,7 +39,8 @@ func TestANodeIsUnpluggedOnlyIfItsPortIsStillMissingAfterItsXMLWasRead(t *testin
 		"starting meanwhile": {[][]string{{"vnet1"}, {"vnet1", "vnet7"}}, 0},
 		"unplugged":          {[][]string{{"vnet1"}, {"vnet1"}}, 1},
 	} {
-		got, err := Unplugged(t.Context(), withMasterOnPort("vnet7"), &changingBridge{ports: test.ports}, demoRecord(), []cluster.Node{master})
+		h := &changingBridge{ports: test.ports}
+		got, err := Unplugged(t.Context(), withMasterOnPort("vnet7"), h, demoRecord(), []cluster.Node{master})
 		if err != nil || len(got) != test.unplugged {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}
