@@ -17,7 +17,8 @@ INTEGRATION = $(sort $(addprefix ./,$(dir $(shell git grep -l -e '^//go:build in
 RACE_INTEGRATION := ./internal/host/ ./internal/service/...
 # The sweeps of failures on the in-memory hypervisor, which a build with the race detector leaves out.
 SWEEPS = ./provision -run '^($(shell sed -nE 's/^func (Test[[:alnum:]]+).*/\1/p' provision/*sweep_test.go | paste -sd '|' -))$$'
-FUZZTIME ?= 30s
+# FUZZTIME is a number of inputs by default, because Go before 1.27 sometimes fails a run that ends at a deadline (go.dev/issue/75804).
+FUZZTIME ?= 100000x
 
 # $(call linter,NAME,VERSION,PACKAGE) is the command for that version of a linter. It is the binary from `make deps` if the version
 # matches. Otherwise Go builds the linter by version, which keeps the linter's dependencies out of go.mod.
@@ -116,9 +117,11 @@ sweep: deps ## Run the kill sweeps with twenty times the points, and 300 rounds 
 bench: deps ## Measure virtshift beside its baselines
 	$(GO_TEST) -p 1 -timeout 2h -tags integration,long -run '^$$' -bench '$(or $(BENCH),.)' ./...
 
+# Without a limit, Go spends up to a minute on shrinking each input that reaches new code, and tries no other input meanwhile.
 fuzz: deps ## Run each fuzz target for FUZZTIME
 	@git grep '^func Fuzz' -- '*_test.go' | sed -E 's,(.*)/[^/]*:func (\w+).*,\1 \2,' | while read -r dir name; do \
-		$(SANDBOX) -no-libvirt go test -C $$dir -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) </dev/null || exit; \
+		$(SANDBOX) -no-libvirt go test -C $$dir -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x \
+			</dev/null || exit; \
 	done
 
 demo: deps build ## Bring a lab cluster up and take it down, on a private libvirt host
