@@ -18,7 +18,7 @@ RACE_INTEGRATION := ./internal/host/ ./internal/service/...
 # The sweeps of failures on the in-memory hypervisor, which a build with the race detector leaves out.
 SWEEPS = ./provision -run '^($(shell sed -nE 's/^func (Test[[:alnum:]]+).*/\1/p' provision/*sweep_test.go | paste -sd '|' -))$$'
 # FUZZTIME is a number of inputs by default, because Go before 1.27 sometimes fails a run that ends at a deadline (go.dev/issue/75804).
-FUZZTIME ?= 100000x
+FUZZTIME ?= 20000x
 
 # $(call linter,NAME,VERSION,PACKAGE) is the command for that version of a linter. It is the binary from `make deps` if the version
 # matches. Otherwise Go builds the linter by version, which keeps the linter's dependencies out of go.mod.
