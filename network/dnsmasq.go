@@ -36,14 +36,16 @@ type DNSListeners struct {
 	known bool
 }
 
-// ListDNSListeners reads the sockets of all networks' dnsmasq processes with one command.
+// ListDNSListeners returns the host's UDP sockets that listen on port 53. The dnsmasq of each running network has such a socket, so a
+// single call serves to check every cluster.
 func ListDNSListeners(ctx context.Context, h host.Host) DNSListeners {
 	output, err := h.Run(ctx, host.Command{Args: []string{"ss", "-Hlnu", "sport", "=", ":53"}, Repeatable: true})
 	return DNSListeners{sockets: string(output), known: err == nil}
 }
 
-// DNSMasqHasDied reports whether a running network has lost its dnsmasq. It asks the host only if no socket listens on the network's
-// gateway, and reports false if the host's sockets could not be read.
+// DNSMasqHasDied reports whether the dnsmasq of a running network has died: no socket listens on port 53 of the network's gateway, and the
+// process in libvirt's PID file is gone. It reports false if the sockets could not be read, or if the cluster has its own gateway and so
+// uses no dnsmasq.
 func (l DNSListeners) DNSMasqHasDied(ctx context.Context, h host.Host, plan cluster.Plan) bool {
 	listens := slices.Contains(strings.Fields(l.sockets), netip.AddrPortFrom(plan.Network.Gateway(), 53).String())
 	return l.known && !plan.Network.OwnGateway && !listens && !dnsmasqRuns(ctx, h, plan)

@@ -31,7 +31,8 @@ const (
 	StatePartial State = "partial"
 	StateRunning State = "running"
 	StateStopped State = "stopped"
-	// StateDegraded is a cluster with some nodes, its network, its dnsmasq or its load balancer not running, or with a node unplugged.
+	// StateDegraded is a cluster that runs only in part. A node, the network, the network's dnsmasq or the load balancer is not running,
+	// or a node is unplugged from the network.
 	StateDegraded State = "degraded"
 )
 

@@ -48,7 +48,8 @@ func InspectHealth(ctx context.Context, libvirt *hypervisor.Client, h host.Host,
 	return InspectHealthGiven(ctx, libvirt, h, state, nil)
 }
 
-// InspectHealthGiven is InspectHealth for a caller that inspects many clusters. It passes knownPorts to machine.UnpluggedGiven.
+// InspectHealthGiven finds out which parts of a cluster run, as InspectHealth does. knownPorts returns the ports of all the host's bridges,
+// so that a caller with many clusters reads those ports only once. If knownPorts is nil, the cluster's bridges are read from the host.
 func InspectHealthGiven(
 	ctx context.Context, libvirt *hypervisor.Client, h host.Host, state *record.State, knownPorts func() machine.BridgePorts,
 ) (r HealthReport, err error) {

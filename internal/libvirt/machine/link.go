@@ -28,8 +28,9 @@ func Unplugged(ctx context.Context, libvirt Libvirt, h host.Host, rec *record.St
 	return UnpluggedGiven(ctx, libvirt, h, rec, running, nil)
 }
 
-// UnpluggedGiven is Unplugged for a caller that asks about many clusters, and has read the ports of all bridges once with AllPorts. The
-// host is asked again only if knownPorts lacks a node's port. knownPorts may be nil.
+// UnpluggedGiven returns the running nodes that are cut off from their network, as Unplugged does. It first looks for the nodes' ports in
+// the result of knownPorts, so that a caller with many clusters can share one call of AllPorts between them. It reads the cluster's bridges
+// on the host only if a node seems to be unplugged, or if knownPorts is nil.
 func UnpluggedGiven(
 	ctx context.Context, libvirt Libvirt, h host.Host, rec *record.State, running []cluster.Node, knownPorts func() BridgePorts,
 ) ([]cluster.Node, error) {
@@ -66,7 +67,8 @@ func UnpluggedGiven(
 // BridgePorts maps the name of a bridge to the names of its ports.
 type BridgePorts map[string][]string
 
-// AllPorts lists the ports of every bridge on the host with one command. It returns no ports if that command fails.
+// AllPorts returns the network interfaces that are attached to each bridge on the host. It runs a single `ip` command, because every
+// command costs round trips to a remote host. If `ip` fails, the result is empty.
 func AllPorts(ctx context.Context, h host.Host) BridgePorts {
 	output, _ := h.Run(ctx, host.Command{Args: []string{"ip", "-json", "link", "show", "type", "bridge_slave"}, Repeatable: true})
 	var links []struct {
